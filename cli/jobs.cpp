@@ -1,0 +1,143 @@
+#include "jobs.hpp"
+
+#include "core/problem_text.hpp"
+#include "measure/peers/peers.hpp"
+#include "tune/tuner.hpp"
+
+namespace ws::cli {
+namespace {
+
+constexpr int kBenchRounds = 21;
+constexpr std::array kStatusNames{"ok", "wrong", "error"};
+
+/// Lists the trials, and makes the first failure the row's. Those of a search leave its winner standing, but still
+/// fail the run: each is a bug.
+void add_trials(Json& result, const std::vector<Trial>& trials) {
+  for (const Trial& trial : trials) {
+    Json item{{"kernel", trial.kernel}, {"status", kStatusNames[size_t(trial.status)]}, {"estimate_us", trial.cost_us}};
+    if (trial.timing) item["us"] = trial.timing->us;
+    if (trial.status != Status::ok) item["message"] = trial.message;
+    if (trial.status != Status::ok && result["status"] == "ok") result["status"] = item["status"];
+    result["candidates"].push_back(item);
+  }
+}
+
+}  // namespace
+
+Problem shrink(const Problem& problem) {
+  // Each size keeps its remainder, and with it its alignment and its ragged edge.
+  const auto at_most = [](i64 size, i64 whole, i64 unit) { return std::min(size, whole + size % unit); };
+  Problem small = problem;
+  if (problem.op == Op::gemm) {
+    small.m = at_most(problem.m, 256, 16), small.n = at_most(problem.n, 256, 16),
+    small.batch = std::min(problem.batch, 2L);
+  } else if (problem.kind != Kind::wgrad) {
+    small.n = std::min(problem.n, 1L);
+    for (Axis& axis : small.axes)
+      axis.size = at_most(axis.size, round_up(axis.reach() - std::min(axis.after, 0L) + 4, 8L), 8);
+  }
+  validate(small);
+  return small;
+}
+
+JobRunner::JobRunner(Job job, const Settings& settings, const std::vector<Row>& rows, Observer& observer)
+    : job_(job), settings_(settings), rows_(rows), observer_(observer), device_(settings.open_device()) {}
+
+Json JobRunner::run(size_t row) {
+  if (row >= compiled_until_) compile_ahead(row);
+  return job_ == Job::check ? check(rows_[row]) : job_ == Job::tune ? tune(rows_[row]) : bench(rows_[row]);
+}
+
+std::pair<Problem, std::vector<Candidate>> JobRunner::work_for(const Row& row) const {
+  const Request whole = request(row.problem);
+  if (job_ != Job::check && !settings_.no_tune) {
+    std::vector<Candidate> candidates;
+    if (!tuned_choice(whole, settings_.effort)) candidates = shortlist(whole, settings_.effort);
+    if (settings_.effort == Effort::first && !candidates.empty()) candidates.resize(1);
+    return {row.problem, candidates};
+  }
+  std::vector<Candidate> candidates = settings_.all ? propose(whole).candidates : std::vector{choose(whole).candidate};
+  if (!settings_.shrink) return {row.problem, candidates};
+  Request small = request(shrink(row.problem));
+  for (Candidate& candidate : candidates) {
+    small.pin = Pin(candidate.name);
+    candidate = propose(small).candidates.front();
+  }
+  return {small.problem, candidates};
+}
+
+/// Several rows at once, since one row's kernels may not fill the cores.
+void JobRunner::compile_ahead(size_t first_row) {
+  constexpr size_t kEnoughCandidates = 256;
+  std::vector<Candidate> all;
+  for (compiled_until_ = first_row; compiled_until_ < rows_.size() && all.size() < kEnoughCandidates;
+       ++compiled_until_) {
+    observer_.progress("planning", 0, 1);
+    try {
+      for (Candidate& candidate : work_for(rows_[compiled_until_]).second) all.push_back(std::move(candidate));
+    } catch (const Error&) {
+      continue;  // the row will meet it again, and report it
+    }
+  }
+  compiled_ = compile_all(*device_, all, observer_);
+}
+
+Json JobRunner::check(const Row& row) const {
+  const auto [problem, candidates] = work_for(row);
+  Json result{
+      {"problem", to_text(problem)}, {"kernel", candidates[0].name}, {"device", device_->name()}, {"status", "ok"}};
+  add_trials(result, run_trials(*device_, *device_->make_queue(), problem, candidates, observer_));
+  return result;
+}
+
+Json JobRunner::tune(const Row& row) const {
+  const Tuned tuned = ws::tune(*device_, request(row.problem), settings_.effort, observer_);
+  Json result{{"kernel", tuned.kernel}, {"device", device_->name()}, {"status", "ok"}, {"us", tuned.us}};
+  add_trials(result, tuned.trials);
+  if (tuned.store_error && job_ == Job::bench) warn(*tuned.store_error);
+  if (tuned.store_error && job_ == Job::tune) result["status"] = "error", result["message"] = *tuned.store_error;
+  return result;
+}
+
+Json JobRunner::bench(const Row& row) const {
+  const Problem& problem = row.problem;
+  Json result = settings_.no_tune ? Json{{"kernel", ""}, {"device", device_->name()}, {"status", "ok"}} : tune(row);
+  Request chosen = request(problem);
+  if (!settings_.no_tune) chosen.pin = Pin(result["kernel"].get<std::string>());
+  const Candidate candidate = settings_.no_tune ? choose(chosen).candidate : propose(chosen).candidates.front();
+  result["kernel"] = candidate.name;
+  result.erase("us");
+
+  const std::unique_ptr<Queue> queue = device_->make_queue();
+  const std::vector<Trial> trials = run_trials(*device_, *queue, problem, {&candidate, 1}, observer_);
+  if (!trials[0].executable) add_trials(result, trials);
+  if (!trials[0].executable || candidate.recipe().passes.empty()) return result;
+  const Executable& executable = *trials[0].executable;
+
+  observer_.progress("trying cuBLAS and cuDNN", 0, 1);
+  const std::optional<Peer> peer = best_peer(*device_, *queue, problem);
+  observer_.progress("timing", 0, 1);
+  const auto rotation = std::make_shared<const Rotation>(*device_, *queue, problem, executable.workspace_bytes());
+  std::vector<Contender> contenders{contender_for("dependent", executable, rotation, queue->stream()),
+                                    contender_for("serial", executable, rotation, queue->stream(), false)};
+  if (peer) contenders.push_back(peer->contender);
+  const std::vector<Timing> timings = race(*queue, contenders, kBenchRounds);
+
+  const double us = timings[0].us;
+  result.update({{"us", us},
+                 {"spread", timings[0].spread},
+                 {"serial_us", timings[1].us},
+                 {"tflops", 1e-6 * problem.flops() / us},
+                 {"gbps", 1e-3 * bytes_moved(problem) / us},
+                 {"roofline_us", device_->target().roofline_us(problem)},
+                 {"workspace_bytes", executable.workspace_bytes()}});
+  if (peer) {
+    result.update({{"vendor", peer->contender.name},
+                   {"vendor_us", timings[2].us},
+                   {"vendor_spread", timings[2].spread},
+                   {"vendor_alone_us", peer->alone.us}});
+  }
+  return result;
+}
+
+}  // namespace ws::cli

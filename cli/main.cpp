@@ -1,0 +1,147 @@
+#include <CLI/CLI.hpp>
+
+#include "commands.hpp"
+#include "terminal.hpp"
+
+namespace ws::cli {
+namespace {
+
+constexpr const char* kAbout =
+    "Generates, compiles, picks and measures GPU kernels for GEMM, convolution and pooling.\n\n"
+    "One line names a problem:\n"
+    "  gemm bf16 m=4096 n=3072 k=768 layout=nt epilogue=bias+gelu\n"
+    "  conv f16 n=32 c=128 h=224 w=224 k=128 r=3 s=3 pad=1 out=f32\n"
+    "  maxpool f16 n=32 c=64 h=112 w=112 r=3 s=3 stride=2 pad=1\n"
+    "A workload is a CSV file with those keys as columns, and name, op, dtype and count.";
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "warpsmith " WS_VERSION);
+    app_.footer(
+        "Examples:\n  warpsmith bench workloads/resnet50.csv\n  warpsmith explain \"gemm f16 m=512 n=512 k=512\"\n\n"
+        "Exit status: 0 fine, 1 a wrong result or a failure, 2 bad input.");
+    add_measuring_commands();
+    add_planning_commands();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kFine : kBadInput;
+    }
+    if (chosen_ == nullptr) {
+      fmt::print(stderr, "{}", app_.help());
+      return kBadInput;
+    }
+    settings_.effort = Effort(parse_word("--effort", effort_, kEffortNames));
+    settings_.validate();
+    return chosen_(settings_);
+  }
+
+ private:
+  using Command = ExitStatus (*)(const Settings&);
+
+  CLI::App* add(CLI::App& parent, const char* name, const char* about, Command command, const std::string& examples) {
+    CLI::App* sub = parent.add_subcommand(name, about)->footer("Examples:\n" + examples);
+    sub->callback([this, command] { chosen_ = command; });
+    sub->add_flag("--json", settings_.json, "Print one JSON object a line");
+    return sub;
+  }
+
+  CLI::App* add_planned(const char* name, const char* about, Command command, const std::string& examples) {
+    CLI::App* sub = add(app_, name, about, command, examples);
+    sub->add_option("--device", settings_.device, "A GPU's number, or emulator")->type_name("N|emulator");
+    sub->add_option("--target", settings_.target, "Plan for, or emulate, a GPU that is absent: h100, a100, sm_89, ...")
+        ->type_name("GPU");
+    sub->add_option("--kernel", settings_.kernel, "Pin a configuration; fields left out are free")->type_name("NAME");
+    sub->add_option("--max-workspace", settings_.max_workspace, "Cap the workspace: 0, 64M, ...")->type_name("SIZE");
+    return sub;
+  }
+
+  CLI::App* with_rows(CLI::App* sub) {
+    sub->add_option("WHAT", settings_.what, "A problem in quotes, or workload files")->required();
+    sub->add_option("--only", settings_.only, "Keep the rows whose names contain this, or match it if it has * or ?")
+        ->type_name("PATTERN");
+    return sub;
+  }
+  CLI::App* with_problem(CLI::App* sub) {
+    sub->add_option("PROBLEM", settings_.what, "A problem in quotes")->required()->expected(1)->allow_extra_args(false);
+    return sub;
+  }
+  void add_effort(CLI::App* sub) {
+    sub->add_option("--effort", effort_, "The first candidate that works, the best-ranked few (default), or all")
+        ->type_name("first|quick|full");
+  }
+  void add_seed(CLI::App* sub) {
+    sub->add_option("--seed", settings_.seed, "Vary the order in which the emulator runs blocks, warps and copies");
+  }
+
+  void add_measuring_commands() {
+    CLI::App* bench =
+        with_rows(add_planned("bench", "Tune what is untuned, then time it beside cuBLAS and cuDNN", bench_command,
+                              "  warpsmith bench workloads/resnet50.csv\n"
+                              "  warpsmith bench \"gemm bf16 m=4096 n=4096 k=4096 layout=nt\" --effort full"));
+    add_effort(bench);
+    bench->add_flag("--no-tune", settings_.no_tune, "Time the database's choice, or else the cost model's");
+
+    add_effort(
+        with_rows(add_planned("tune", "Check and time candidates, and store each winner", tune_command,
+                              "  warpsmith tune workloads/llm.csv --only '*_m16'\n"
+                              "  warpsmith tune \"conv f16 n=8 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --effort full")));
+
+    CLI::App* check = with_rows(add_planned("check", "Compare kernels with the reference", check_command,
+                                            "  warpsmith check workloads/vae.csv --all\n"
+                                            "  warpsmith check \"gemm f16 m=200 n=136 k=72\" --device emulator"));
+    check->add_flag("--all", settings_.all, "Check every candidate, not only the chosen one");
+    check->add_flag("--shrink", settings_.shrink, "Keep the kernels, but run them on a smaller batch and image");
+    add_seed(check);
+
+    CLI::App* run =
+        add_planned("run", "Run a problem on .npy arrays", run_command,
+                    "  warpsmith run \"gemm f16 m=64 n=32 k=16 epilogue=bias\" a=a.npy b=b.npy bias=v.npy -o d.npy");
+    run->add_option("ARGUMENTS", settings_.what, "A problem in quotes, then NAME=FILE.npy for each operand")
+        ->required();
+    run->add_option("-o,--output", settings_.output, "The result's file")->required()->type_name("FILE");
+    add_seed(run);
+  }
+
+  void add_planning_commands() {
+    with_problem(add_planned("explain", "Show the choice of kernel, the runners-up and why others declined",
+                             explain_command,
+                             "  warpsmith explain \"conv f16 n=32 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --target h100"));
+    CLI::App* emit =
+        with_problem(add_planned("emit", "Write the chosen kernel", emit_command,
+                                 "  warpsmith emit \"gemm f16 m=4096 n=4096 k=4096\" --as ptx -o gemm.ptx"));
+    settings_.format = "cuda";
+    emit->add_option("--as", settings_.format, "The form (cuda)")->check(CLI::IsMember({"cuda", "ptx", "cubin"}));
+    emit->add_option("-o,--output", settings_.output, "The file (stdout)")->type_name("FILE");
+    with_rows(add_planned("warm", "Compile the chosen kernels into the cache", warm_command,
+                          "  warpsmith warm workloads/resnet50.csv --target h100"));
+    CLI::App* db = app_.add_subcommand("db", "The tuning database")->require_subcommand(1);
+    add(*db, "list", "List the records", db_list_command, "  warpsmith db list --json");
+  }
+
+  CLI::App app_{kAbout, "warpsmith"};
+  Settings settings_;
+  std::string effort_ = "quick";
+  Command chosen_ = nullptr;
+};
+
+}  // namespace
+}  // namespace ws::cli
+
+int main(int argc, char** argv) {
+  using namespace ws::cli;
+  ws::set_warning_handler(print_note);
+  try {
+    return CommandLine().run(argc, argv);
+  } catch (const ws::InputError& error) {
+    print_note(error.what());
+    return kBadInput;
+  } catch (const std::exception& error) {
+    print_note(error.what());
+    return kFailed;
+  }
+}

@@ -1,0 +1,129 @@
+#include "report.hpp"
+
+#include <cmath>
+
+#include "core/problem_text.hpp"
+
+namespace ws::cli {
+namespace {
+
+std::vector<Table::Column> columns_for(Job job, const std::vector<Row>& rows) {
+  const Table::Column name{"name", name_width(rows)}, status{"status", -6}, kernel{"kernel", -1};
+  if (job == Job::check) return {name, status, {"right", 7}, kernel};
+  if (job == Job::tune) return {name, status, {"us", 7}, {"tried", 6}, kernel};
+  return {name,        status,          {"us", 7},        {"spread", 6},   {"TFLOP/s", 7},
+          {"GB/s", 5}, {"roofline", 8}, {"vendor us", 9}, {"speed-up", 8}, kernel};
+}
+
+std::string figure(const Json& result, const char* key) {
+  return result.contains(key) ? format_figure(result[key]) : "-";
+}
+
+}  // namespace
+
+int name_width(const std::vector<Row>& rows) {
+  size_t width = 1;
+  for (const Row& row : rows) width = std::max(width, row.name.size());
+  return -int(std::min<size_t>(width, 100));
+}
+
+std::string brief(const std::string& kernel) {
+  const size_t colon = kernel.find(':');
+  std::string text = kernel.substr(0, colon);
+  if (colon == std::string::npos) return text;
+  for (const std::string_view field : split(std::string_view(kernel).substr(colon + 1), ',')) {
+    if (field.starts_with("load=") || field.starts_with("tile=")) text += fmt::format(" {}", field.substr(5));
+    const bool notable = field.starts_with("teams=") || field.starts_with("cluster=") ||
+                         field.starts_with("resident=") || field.starts_with("split=");
+    if (notable && !field.ends_with("=1") && !field.ends_with("=1x1")) text += fmt::format(" {}", field);
+  }
+  return text;
+}
+
+void report_compiles(std::vector<double> seconds) {
+  if (seconds.empty()) return;
+  std::sort(seconds.begin(), seconds.end());
+  print_note(fmt::format("compiled {} kernel{}; the median took {:.2f} s", seconds.size(),
+                         seconds.size() == 1 ? "" : "s", seconds[seconds.size() / 2]));
+}
+
+Report::Report(Job job, const Settings& settings, const std::vector<Row>& rows)
+    : job_(job), json_(settings.json), table_(columns_for(job, rows)) {}
+
+void Report::add(const Row& row, const Json& result) {
+  Json line{{"name", row.name},
+            {"problem", to_text(row.problem)},
+            {"count", row.count},
+            {"kernel", nullptr},
+            {"device", nullptr}};
+  line.update(result);
+  line.erase("bad_input");
+  count(row, result);
+  if (json_) print_line(to_line(line));
+  else table_.print(cells(line));
+  if (result.contains("message")) print_note(fmt::format("{}: {}", row.name, result["message"].get<std::string>()));
+  for (const Json& trial : result.value("candidates", Json::array())) {
+    if (trial.contains("message"))
+      print_note(
+          fmt::format("{}: {}: {}", row.name, trial["kernel"].get<std::string>(), trial["message"].get<std::string>()));
+  }
+}
+
+void Report::count(const Row& row, const Json& result) {
+  ++rows_;
+  device_ = result.value("device", device_);
+  kernels_ += result.value("candidates", Json::array()).size();
+  if (result["status"] != "ok")
+    ++failed_, status_ = std::max(status_, result.contains("bad_input") ? kBadInput : kFailed);
+  if (!result.contains("vendor_us")) return;
+  const double us = result["us"], vendor_us = result["vendor_us"];
+  ++totals_.compared;
+  totals_.log_speedup += std::log(vendor_us / us);
+  totals_.log_serial_speedup += std::log(vendor_us / result["serial_us"].get<double>());
+  totals_.us += row.count * us, totals_.vendor_us += row.count * vendor_us;
+}
+
+std::vector<std::string> Report::cells(const Json& result) const {
+  std::vector<std::string> cells{result["name"], result["status"]};
+  const Json trials = result.value("candidates", Json::array());
+  if (result["kernel"].is_null()) return cells;
+  if (job_ == Job::check) {
+    const auto right =
+        std::count_if(trials.begin(), trials.end(), [](const Json& trial) { return trial["status"] == "ok"; });
+    cells.push_back(fmt::format("{}/{}", right, trials.size()));
+  } else if (job_ == Job::tune) {
+    cells.insert(cells.end(), {figure(result, "us"), trials.empty() ? "stored" : std::to_string(trials.size())});
+  } else {
+    const bool timed = result.contains("us");
+    const auto over_time = [&](const char* key) { return result[key].get<double>() / result["us"].get<double>(); };
+    cells.insert(cells.end(),
+                 {figure(result, "us"), timed ? fmt::format("{:.1f}%", 100 * result["spread"].get<double>()) : "-",
+                  figure(result, "tflops"), figure(result, "gbps"),
+                  timed ? fmt::format("{:.0f}%", 100 * over_time("roofline_us")) : "-", figure(result, "vendor_us"),
+                  result.contains("vendor_us") ? fmt::format("{:.2f}x", over_time("vendor_us")) : "-"});
+  }
+  cells.push_back(brief(result["kernel"]));
+  return cells;
+}
+
+ExitStatus Report::finish() const {
+  if (json_) return status_;
+  std::string summary = fmt::format("\n{} of {} rows ok", rows_ - failed_, rows_);
+  if (!device_.empty()) summary += fmt::format(" on the {}", device_);
+  if (job_ != Job::bench)
+    summary +=
+        fmt::format("; {} kernel{} {}", kernels_, kernels_ == 1 ? "" : "s", job_ == Job::check ? "checked" : "tried");
+  print_line(summary + ".");
+  const Totals& t = totals_;
+  if (job_ == Job::bench && t.compared < rows_)
+    print_line(fmt::format("{} of them have no time from cuBLAS or cuDNN to compare with.", rows_ - t.compared));
+  if (t.compared > 0) {
+    print_line(fmt::format("Speed-up, geometric mean: {:.2f}x ({:.2f}x without dependent launch).",
+                           std::exp(t.log_speedup / t.compared), std::exp(t.log_serial_speedup / t.compared)));
+    print_line(fmt::format("Total, weighted by count: {} us, against the vendor's {} us.", format_figure(t.us),
+                           format_figure(t.vendor_us)));
+  }
+  return status_;
+}
+
+}  // namespace ws::cli

@@ -1,0 +1,43 @@
+// Prints the rows of tune, bench and check as they finish, and then their totals.
+#pragma once
+#include "jobs.hpp"
+
+namespace ws::cli {
+
+class Report {
+ public:
+  Report(Job job, const Settings& settings, const std::vector<Row>& rows);
+
+  void add(const Row& row, const Json& result);
+  ExitStatus finish() const;
+
+ private:
+  struct Totals {
+    int compared = 0;
+    double log_speedup = 0, log_serial_speedup = 0;
+    double us = 0, vendor_us = 0;  ///< weighted by count, over the rows that were compared
+  };
+
+  std::vector<std::string> cells(const Json& result) const;
+  void count(const Row& row, const Json& result);
+
+  Job job_;
+  bool json_;
+  Table table_;
+  std::string device_;
+  int rows_ = 0, failed_ = 0;
+  size_t kernels_ = 0;
+  Totals totals_;
+  ExitStatus status_ = kFine;
+};
+
+/// The width of a table's column of names, as Table takes it.
+int name_width(const std::vector<Row>& rows);
+
+/// A kernel's name without the fields that seldom matter to a reader.
+std::string brief(const std::string& kernel);
+
+/// Says how many kernels were compiled, and how long one took.
+void report_compiles(std::vector<double> seconds);
+
+}  // namespace ws::cli

@@ -1,0 +1,42 @@
+// What the command line asked for.
+#pragma once
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/workload.hpp"
+#include "device/device.hpp"
+#include "families/family.hpp"
+#include "tune/database.hpp"
+
+namespace ws::cli {
+
+enum ExitStatus : int { kFine = 0, kFailed = 1, kBadInput = 2 };
+
+struct Settings {
+  std::vector<std::string> what;  ///< problems and workload files; for `run`, then NAME=FILE
+  std::string only;
+  std::string device, target, kernel, max_workspace;
+  u64 seed = 0;
+  bool json = false;
+
+  Effort effort = Effort::quick;
+  bool no_tune = false;
+  bool all = false, shrink = false;
+  std::string output, format;
+
+  bool emulated() const { return device == "emulator"; }
+  /// --target without the emulator: there is a GPU to plan for, and nothing to run on.
+  bool only_plans() const { return !target.empty() && !emulated(); }
+
+  /// Throws InputError for a malformed flag. It touches no GPU.
+  void validate() const;
+
+  std::vector<Row> rows() const;
+  std::shared_ptr<Device> open_device() const;
+  /// The target, else this machine's GPU, else an H100.
+  Target planning_target() const;
+  Request request(const Problem& problem, const Target& for_target) const;
+};
+
+}  // namespace ws::cli

@@ -1,0 +1,111 @@
+// What a right result is, given an exact sum: the epilogue in f64, with a bound on how far a kernel's f32 may stray.
+// Both references use this. It shares no arithmetic with the kernels.
+#pragma once
+#include "abi/chain.hpp"
+#include "abi/numbers.hpp"
+
+#ifndef __CUDACC__
+// NOLINTBEGIN(readability-redundant-declaration): NVRTC declares these by itself, and has no header for them
+extern "C" double exp(double) noexcept;
+extern "C" double expm1(double) noexcept;
+extern "C" double tanh(double) noexcept;
+extern "C" double erfc(double) noexcept;
+// NOLINTEND(readability-redundant-declaration)
+#endif
+
+namespace ws::expected {
+
+/// A true value, and how far from it a kernel may be. An error of 0 stays 0 for as long as every step is exact.
+struct Bounded {
+  double value = 0, error = 0;
+};
+
+struct Rules {
+  Type input = Type::f16;
+  Chain chain;
+  Scalars<double> scalars;
+  double sum_error = 0;    ///< of a sum, relative to the sum of its terms' magnitudes
+  double exact_below = 0;  ///< sums whose terms' magnitudes total less than this have no error at all
+
+  /// Twice the relative error of one rounding.
+  WS_INLINE double epsilon() const { return input == Type::f64 ? 0x1p-52 : 0x1p-23; }
+
+  /// Adds the cost of rounding `value`, unless it is exact and f32 holds it.
+  WS_INLINE Bounded rounded(double value, double error) const {
+    if (error == 0 && double(float(value)) == value) return {value, 0};
+    return {value, error + epsilon() * (magnitude(value) + error)};
+  }
+  WS_INLINE Bounded sum(double value, double magnitudes) const {
+    return {value, magnitudes < exact_below ? 0 : sum_error * magnitudes};
+  }
+  WS_INLINE Bounded mean(double total, double magnitudes, double cells) const {
+    const Bounded v = times(sum(total, magnitudes), 1);
+    return cells == 0 ? Bounded{} : rounded(v.value / cells, v.error / cells);
+  }
+  WS_INLINE Bounded times(Bounded v, double factor) const {
+    return rounded(v.value * factor, v.error * magnitude(factor));
+  }
+  WS_INLINE Bounded plus(Bounded a, Bounded b) const { return rounded(a.value + b.value, a.error + b.error); }
+
+  /// A special function whose slope is at most `slope`: within 8 epsilon of `scale`.
+  WS_INLINE Bounded special(Bounded v, double value, double slope, double scale) const {
+    return {value, slope * v.error + 8 * epsilon() * magnitude(scale)};
+  }
+
+  WS_INLINE Bounded activate(Step step, Bounded v, double x) const {
+    const double u = v.value;
+    switch (step) {
+      case Step::relu: return {u < 0 ? 0 : u, v.error};
+      case Step::relu6: return {u < 0 ? 0 : u > 6 ? 6 : u, v.error};
+      case Step::leaky_relu: return rounded(u < 0 ? u * x : u, v.error * larger(magnitude(x), 1.0));
+      case Step::elu: return special(v, u < 0 ? x * expm1(u) : u, larger(magnitude(x), 1.0), x * smaller(u, 0.0));
+      case Step::sigmoid: return special(v, 1 / (1 + exp(-u)), 0.25, 1);
+      case Step::tanh: return special(v, tanh(u), 1, tanh(u));
+      case Step::silu: return special(v, u / (1 + exp(-u)), 1.1, u);
+      case Step::hardswish: return special(v, u * (u < -3 ? 0 : u > 3 ? 6 : u + 3) / 6, 1.5, u);
+      case Step::gelu: return special(v, u * erfc(-u / 1.4142135623730951) / 2, 1.13, u);
+      case Step::gelu_tanh:
+        return special(v, u * (1 + tanh(0.7978845608028654 * (u + 0.044715 * u * u * u))) / 2, 1.13, u);
+      default: return times(v, x);
+    }
+  }
+
+  /// `read(step)` and `read_c()` give this element's operands. `write(i, v)` takes the result (0) and each copy.
+  template <class Read, class ReadC, class Write>
+  WS_INLINE void finish(Bounded sum, const Read& read, const ReadC& read_c, const Write& write) const {
+    const bool untouched = chain.size == 0 && scalars.alpha == 1 && scalars.beta == 0;
+    if (untouched && chain.out == sum_type(input)) return write(0, sum);
+    Bounded v = times(times(sum, 1), scalars.alpha);
+    if (scalars.beta != 0) v = plus(v, times({read_c()}, scalars.beta));
+    for (int i = 0, copies = 0; i < chain.size; ++i) {
+      const Step step = chain.steps[i];
+      if (step == Step::bias || step == Step::row_bias) v = plus(v, times({read(step)}, 1));
+      else if (step == Step::residual) v = plus(v, times(times({read(step)}, 1), scalars.x[i]));
+      else if (step == Step::scale || step == Step::gate) v = times(v, read(step));
+      else if (step == Step::copy) write(++copies, times(v, scalars.x[i]));
+      else v = activate(step, v, scalars.x[i]);
+    }
+    write(0, v);
+  }
+
+  /// The bits of the lowest (side = -1) or highest (+1) stored value that is right.
+  WS_INLINE u64 edge(Bounded v, int side) const {
+    return to_bits(chain.out, magnitude(v.value) < infinity() ? v.value + side * v.error : v.value);
+  }
+};
+
+/// Every byte of an output, its gaps and its guard bands starts as this. It makes a NaN that no kernel produces.
+constexpr u8 kPoison = 0xff;
+
+/// Whether an element lies between its edges. Poisoned edges mark one that must stay as it was.
+WS_INLINE bool acceptable(Type type, u64 got, u64 low, u64 high) {
+  if (got == low) return true;
+  const u64 poison = ~0UL >> (64 - 8 * bytes_of(type));
+  if (!is_integer(type) && (low == poison || got == poison)) return false;
+  const double v = from_bits(type, got), lowest = from_bits(type, low), highest = from_bits(type, high);
+  // A format without infinity overflows to NaN, which may be one edge alone.
+  if (is_nan(v)) return is_nan(lowest) || is_nan(highest);
+  return !(v < lowest) && !(v > highest) && !(is_nan(lowest) && is_nan(highest));
+}
+
+}  // namespace ws::expected

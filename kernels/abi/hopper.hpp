@@ -1,0 +1,115 @@
+// The configuration, shared-memory layout and arguments of the Hopper kernel.
+#pragma once
+#include "abi/chain.hpp"
+#include "abi/tiles.hpp"
+
+namespace ws::hopper {
+
+/// How A reaches shared memory.
+enum class Load : u8 {
+  matrix,  ///< A is a matrix.
+  im2col,  ///< The copy engine gathers A once per filter tap.
+  halo,    ///< A patch of the image and its border are loaded once; each tap is a shifted view of it.
+};
+
+struct Config {
+  Load load = Load::matrix;
+  Type input = Type::f16;
+  int tile_m = 0, tile_n = 0, tile_k = 0;
+  int warps = 4;                     ///< that share one tile
+  int teams = 1;                     ///< 2: they take tiles in turn, so one's epilogue hides behind the other's sums
+  int cluster_m = 1, cluster_n = 1;  ///< blocks along m share B by multicast; blocks along n share A
+  int stages = 0;
+  int staging = 0;                            ///< boxes of the result that a warp can hold in shared memory
+  int resident = 1;                           ///< blocks that fit on a multiprocessor
+  bool a_along_m = false, b_along_n = false;  ///< the contiguous axis, when it is not k
+  bool volume = false;                        ///< im2col over three axes
+  int patch_w = 0, window_h = 0, window_w = 0, dilation_h = 0, dilation_w = 0;  ///< halo only
+  Chain chain;
+};
+
+/// The widest swizzle whose rows divide `bytes`.
+WS_INLINE constexpr int row_bytes_for(int bytes) { return smaller(bytes & -bytes, 128); }
+
+constexpr int kPatches = 2;   ///< halo patches in flight
+constexpr int kBoxRows = 16;  ///< each warp stores its own rows, so an epilogue needs no barrier between warps
+
+/// The arguments' tensor maps. After these come residual and gate, where used, and then the copies.
+enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
+
+/// All that follows from a Config. Offsets are bytes from the start of shared memory.
+struct Layout {
+  int blocks_m;  ///< 64-row instructions per warpgroup
+  int consumer_warps, threads;
+  bool trades_registers;
+  int a_row, b_row;  ///< bytes in a swizzled row
+  int a_bytes, b_bytes, stage_bytes;
+  int halo_h, halo_w, patch_bytes;
+  int box_row, box_columns, box_bytes, boxes;  ///< `boxes` make up one warp's share of a tile
+  int inputs, copies, planes, warp_staging, maps;
+  int patches, staging, barriers, total;
+
+  WS_INLINE constexpr explicit Layout(const Config& c)
+      : blocks_m(c.tile_m / (16 * c.warps)),
+        consumer_warps(c.warps * c.teams),
+        threads(0),
+        // A quarter of a multiprocessor holds 512 registers a lane. Past two warps on it, large accumulators fit
+        // only if the producers, padded to a whole warpgroup, give theirs away.
+        trades_registers(consumer_warps > 4 && blocks_m * c.tile_n / 2 > 64),
+        a_row(c.a_along_m ? 128 : c.tile_k * 2),
+        b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : c.tile_k * 2),
+        a_bytes(c.load == Load::halo ? 0 : c.tile_m * c.tile_k * 2),
+        b_bytes(c.tile_n * c.tile_k * 2),
+        stage_bytes(round_up(a_bytes + b_bytes, 1024)),
+        halo_h(c.load == Load::halo ? c.tile_m / c.patch_w + (c.window_h - 1) * c.dilation_h : 0),
+        halo_w(c.patch_w + (c.window_w - 1) * c.dilation_w),
+        patch_bytes(round_up(halo_h * halo_w * a_row, 1024)),
+        box_row(row_bytes_for(c.tile_n * bytes_of(c.chain.out))),
+        box_columns(box_row / bytes_of(c.chain.out)),
+        box_bytes(kBoxRows * box_row),
+        boxes(blocks_m * c.tile_n / box_columns),
+        inputs(int(c.chain.has(Step::residual)) + int(c.chain.has(Step::gate))),
+        copies(c.chain.count(Step::copy)),
+        planes(larger(inputs, 1) + copies),  // the result overwrites the first input
+        warp_staging(planes * c.staging * box_bytes),
+        maps(kMapInputs + inputs + copies),
+        patches(c.stages * stage_bytes),
+        staging(patches + kPatches * patch_bytes),
+        barriers(staging + consumer_warps * warp_staging),
+        total(barriers + 8 * (2 * c.stages + 2 * kPatches + consumer_warps)) {
+    const int producer_warps = c.load == Load::halo ? 2 : 1;
+    threads = 32 * (consumer_warps + (trades_registers ? 4 : producer_warps));
+  }
+};
+
+/// One axis of a convolution: output position p and tap r read input p * stride + r * dilation + origin.
+struct Axis {
+  Divisor outputs;  ///< positions along the axis; for the halo loader's h and w, patches
+  Divisor window;
+  int stride = 1, dilation = 1, origin = 0;
+};
+
+/// A vector of the epilogue. Strides are in bytes; a batch is a convolution's group.
+struct Vector {
+  Address address = 0;
+  i64 stride = 0, batch_stride = 0;
+};
+
+struct Params {
+  TileOrder order;  ///< of whole clusters
+  int m = 0, n = 0;
+  Divisor taps;                     ///< steps that each block of channels takes
+  int first_tap = 0, tap_step = 1;  ///< a flipped filter is read backwards
+  int a_batch = 0, b_batch = 0;     ///< 1, or 0 for an operand that every batch shares
+  Axis axes[3];                     ///< d, h, w
+  Vector vectors[3];                ///< bias, scale, row_bias
+  Scalars<float> scalars;
+};
+
+template <int Maps>
+struct Arguments {
+  Params params;
+  TensorMap maps[Maps];
+};
+
+}  // namespace ws::hopper

@@ -1,0 +1,57 @@
+// The arguments of the kernels that make test data, compute the reference and compare with it.
+#pragma once
+#include "abi/expected.hpp"
+
+namespace ws::measure {
+
+constexpr int kThreads = 128;
+
+struct FillArguments {
+  Address to = 0;
+  i64 count = 0;
+  u64 seed = 0;
+  Type type = Type::f16;
+  bool integers = false;  ///< uniform over the integers from `low` to `high`; else normal, with deviation `high`
+  float low = 0, high = 0;
+};
+
+struct Mismatches {
+  i64 count = 0, first = 0;
+};
+
+struct CompareArguments {
+  Address got = 0, low = 0, high = 0;
+  Address tallies = 0;  ///< a Mismatches for each thread
+  i64 count = 0;
+  Type type = Type::f16;
+};
+
+/// Element strides over five coordinates. The last is the channel, or a GEMM's column; a GEMM uses 0, 3 and 4.
+struct Tensor {
+  Address address = 0;
+  i64 strides[5] = {};
+};
+
+enum class Task : u8 { gemm, fprop, dgrad, wgrad, maxpool, avgpool };
+
+struct Window {
+  int size = 1, outputs = 1, taps = 1, stride = 1, dilation = 1, upsample = 1, before = 0, after = 0;
+};
+
+/// A thread computes a square of this many rows and columns, which only saves loads.
+constexpr int kSquare = 4;
+
+struct ReferenceArguments {
+  Task task = Task::gemm;
+  bool flip = false, zero_border = false;
+  i64 shape[5] = {};  ///< of the result
+  i64 images = 0, groups = 1;
+  i64 depth = 0;  ///< a GEMM's k; the channels of a group that a convolution sums over
+  Window axes[3];
+  Tensor first, second;  ///< a, b; x, w; y, w; x, y
+  Tensor c, reads[kReadingSteps];
+  Tensor low[1 + kMaxCopies], high[1 + kMaxCopies];
+  expected::Rules rules;
+};
+
+}  // namespace ws::measure

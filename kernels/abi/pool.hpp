@@ -1,0 +1,37 @@
+// The configuration and arguments of the pooling kernel.
+#pragma once
+#include "abi/basics.hpp"
+
+namespace ws::pool {
+
+struct Config {
+  Type input = Type::f16, out = Type::f16;
+  bool maximum = true;
+  bool zero_border = false;
+  bool channels_last = true;
+  bool wide = false;   ///< there are 2^31 outputs or more
+  int vector = 1;      ///< channels that a thread takes
+  int sharers = 1;     ///< lanes that split one window
+  int window[3] = {};  ///< compiled in when small; else 0
+};
+
+constexpr int kThreads = 256;
+
+struct Axis {
+  Divisor outputs, window;
+  int stride = 1, dilation = 1, origin = 0;
+  int limit = 1;       ///< the end of the image
+  int padded_end = 1;  ///< the end of its padding
+};
+
+template <class Real>
+struct Arguments {
+  Address x = 0, y = 0;
+  i64 x_strides[5] = {}, y_strides[5] = {};  ///< bytes; n, d, h, w, c
+  i64 count = 0;
+  Divisor channels;  ///< in vectors
+  Axis axes[3];
+  Real alpha = 1;
+};
+
+}  // namespace ws::pool

@@ -1,0 +1,23 @@
+// The configuration and arguments of the pass that finishes a split sum.
+#pragma once
+#include "abi/views.hpp"
+
+namespace ws::reduce {
+
+struct Config {
+  Type input = Type::f16;
+  ResultForm result;
+};
+
+constexpr int kThreads = 128;
+
+template <class Real>
+struct Arguments {
+  Address partials = 0;  ///< [slices, batches, rows, pitch]
+  i64 pitch = 0, slice_stride = 0;
+  int slices = 0, count = 0;
+  Divisor runs, rows;  ///< runs of columns in a row; rows in a batch
+  Result<Real> result;
+};
+
+}  // namespace ws::reduce

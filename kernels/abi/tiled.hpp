@@ -1,0 +1,55 @@
+// The configuration, shared-memory layout and arguments of the kernels whose threads gather their own tiles: the mma
+// and simt families.
+#pragma once
+#include "abi/tiles.hpp"
+#include "abi/views.hpp"
+
+namespace ws::tiled {
+
+struct Config {
+  Type input = Type::f16;
+  bool tensor_cores = false;
+  bool async = false;  ///< the GPU has cp.async
+  int tile_m = 0, tile_n = 0, tile_k = 0;
+  int warps_m = 1, warps_n = 1;
+  int stages = 2;
+  SourceForm a, b;
+  ResultForm result;
+};
+
+/// One operand's part of a stage. Rows are padded by 16 bytes, which puts eight in a row in different banks.
+struct SharedTile {
+  bool along_depth;
+  int element, pitch, bytes;
+
+  /// FMAs want neighbours in m or n. mma.sync wants them in k, but ldmatrix can transpose 16-bit values.
+  WS_INLINE constexpr SharedTile(const Config& c, const SourceForm& form, int extent)
+      : along_depth(c.tensor_cores && (form.along_depth || !is_half(c.input))),
+        element(bytes_of(c.input)),
+        pitch((along_depth ? c.tile_k : extent) * element + 16),
+        bytes(pitch * (along_depth ? extent : c.tile_k)) {}
+};
+
+struct Layout {
+  SharedTile a, b;
+  int threads, stage_bytes;
+  int sum_pitch;  ///< bytes in a row of sums, on their way out; the padding spreads a warp's accesses over the banks
+  int total;
+
+  WS_INLINE constexpr explicit Layout(const Config& c)
+      : a(c, c.a, c.tile_m),
+        b(c, c.b, c.tile_n),
+        threads(32 * c.warps_m * c.warps_n),
+        stage_bytes(a.bytes + b.bytes),
+        sum_pitch((c.tile_n + (c.result.along_rows ? 1 : 8)) * bytes_of(sum_type(c.input))),
+        total(larger(c.stages * stage_bytes, 16 * c.warps_m * sum_pitch)) {}
+};
+
+template <class Real>
+struct Arguments {
+  TileOrder order;
+  Source a, b;
+  Result<Real> result;
+};
+
+}  // namespace ws::tiled

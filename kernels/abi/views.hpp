@@ -1,0 +1,85 @@
+// Tensors with any strides, seen as the matrices of a product. All strides here are in bytes.
+#pragma once
+#include "abi/chain.hpp"
+
+namespace ws {
+
+/// Splits an index of the product into four coordinates, such as (image, d, h, w) or (t, r, s, channel).
+struct Digits {
+  int size = 0;
+  Divisor radix[3];  ///< the extents of coordinates 1 to 3
+
+  template <bool Flat>
+  WS_INLINE constexpr void split(int index, int (&digits)[4]) const {
+    WS_UNROLL
+    for (int i = 3; i > 0; --i) digits[i] = Flat ? 0 : radix[i - 1].pop(index);
+    digits[0] = Flat ? 0 : index;
+    if (Flat) digits[3] = index;
+  }
+};
+
+WS_INLINE constexpr i64 dot(const int (&digits)[4], const i64 (&strides)[4]) {
+  return digits[0] * strides[0] + digits[1] * strides[1] + digits[2] * strides[2] + digits[3] * strides[3];
+}
+
+/// What an index of an operand stands for.
+enum class Index : u8 {
+  flat,    ///< one stride: the last
+  digits,  ///< four coordinates, a stride each
+  pixels,  ///< (image, d, h, w): the last three also move the window
+  taps,    ///< (t, r, s, channel): the first three also move within the window
+};
+
+/// How positions under a window map to the stored image.
+enum class Resample : u8 {
+  none,
+  repeat,  ///< each stored pixel fills `factor` positions: upsampling
+  spread,  ///< stored pixels lie `factor` apart, with zeros between: a strided convolution's gradient
+};
+
+/// The compiled-in part of an operand's description.
+struct SourceForm {
+  Index outer = Index::flat, depth = Index::flat;  ///< m or n; k
+  Resample resample = Resample::none;
+  bool along_depth = true;  ///< the direction in which neighbours are closest
+  int vector = 1;           ///< neighbours that move in one access
+  int axes = 0;             ///< the last axes, whose positions need a bounds check
+};
+
+struct Side {
+  Digits digits;
+  i64 strides[4] = {};
+  int steps[3] = {};  ///< how far a coordinate moves the position on each axis
+};
+
+struct Source {
+  Address address = 0;
+  i64 offset = 0, batch_stride = 0;
+  Side outer, depth;
+  int origin[3] = {}, limit[3] = {};  ///< positions outside [0, limit) read as zero
+  Divisor factor[3];                  ///< with resampling, positions are divided and then take `axis_strides`
+  i64 axis_strides[3] = {};
+};
+
+/// A tensor of the result's shape. A vector is one with zero strides.
+struct View {
+  Address address = 0;
+  i64 rows[4] = {}, column = 0, batch = 0;
+};
+
+struct ResultForm {
+  Chain chain;
+  bool flat = true;         ///< in every view, rows have one stride
+  bool along_rows = false;  ///< the result's neighbours in memory are rows
+  int vector = 1;           ///< columns that move in one access
+};
+
+template <class Real>
+struct Result {
+  Digits rows;
+  int columns = 0;
+  View out, c, reads[kReadingSteps], copies[kMaxCopies];
+  Scalars<Real> scalars;
+};
+
+}  // namespace ws

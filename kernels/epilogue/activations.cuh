@@ -1,0 +1,49 @@
+// The steps that are functions of one value. All of them pass NaN on.
+#pragma once
+#include "abi/chain.hpp"
+#include "abi/numbers.hpp"
+#include "ptx/math.cuh"
+
+namespace ws {
+
+WS_DEVICE float max_nan(float a, float b) { return ptx::max_nan(a, b); }
+WS_DEVICE float min_nan(float a, float b) { return ptx::min_nan(a, b); }
+WS_DEVICE double max_nan(double a, double b) { return a > b || is_nan(a) ? a : b; }
+WS_DEVICE double min_nan(double a, double b) { return -max_nan(-a, -b); }
+
+WS_DEVICE float logistic(float v) { return ptx::reciprocal_fast(1 + ptx::exp2_fast(-1.44269504F * v)); }
+WS_DEVICE double logistic(double v) { return 1 / (1 + exp(-v)); }
+
+/// The normal distribution function, within 2e-7. The logarithm of its tail is nearly a parabola, so a polynomial
+/// (a weighted minimax fit, falling for all t) and one exp2 cost half of what erff does.
+WS_DEVICE float normal_cdf(float v) {
+  constexpr float kTerms[] = {1.51102777e-5F, -6.52062663e-5F, -4.41513024e-4F, 7.47308694e-3F,
+                              -0.0527818166F, -0.459116995F,   -1.1511147F,     -1};
+  const float t = fabsf(v);
+  float log_tail = -9.09458777e-7F;
+  WS_UNROLL
+  for (const float term : kTerms) log_tail = log_tail * t + term;
+  const float tail = ptx::exp2_fast(log_tail);
+  return v < 0 ? tail : 1 - tail;
+}
+WS_DEVICE double normal_cdf(double v) { return erfc(-0.7071067811865476 * v) / 2; }
+
+template <Step S, class Real>
+WS_DEVICE Real activate(Real v, Real x) {
+  constexpr Real kZero = 0, kSix = 6;
+  if constexpr (S == Step::mul) return v * x;
+  if constexpr (S == Step::relu) return max_nan(v, kZero);
+  if constexpr (S == Step::relu6) return min_nan(max_nan(v, kZero), kSix);
+  if constexpr (S == Step::leaky_relu) return v < 0 ? v * x : v;
+  if constexpr (S == Step::elu) return v < 0 ? x * expm1(v) : v;
+  if constexpr (S == Step::sigmoid) return logistic(v);
+  if constexpr (S == Step::tanh) return tanh(v);
+  if constexpr (S == Step::silu) return v * logistic(v);
+  if constexpr (S == Step::hardswish) return v * (min_nan(max_nan(v + 3, kZero), kSix) * Real(1.0 / 6));
+  if constexpr (S == Step::gelu) return v * normal_cdf(v);
+  // (1 + tanh(u)) / 2 is logistic(2u).
+  if constexpr (S == Step::gelu_tanh)
+    return v * logistic(v * (Real(1.5957691216057308) + Real(0.07135481627260025) * v * v));
+}
+
+}  // namespace ws

@@ -1,0 +1,84 @@
+// A warp's 16 x 16 piece of a result, moved between accumulator order and a swizzled box in shared memory.
+// Values 2i and 2i + 1 are neighbours in row lane / 4 + 8 * (i % 2), from column 2 * (lane % 4) + 8 * (i / 2).
+#pragma once
+#include "element.cuh"
+#include "ptx/sync.cuh"
+
+namespace ws {
+
+template <Type T, int RowBytes>
+class Fragments {
+ public:
+  WS_DEVICE explicit Fragments(int lane)
+      : offset_(swizzled(is_half(T) ? lane % 16 * RowBytes + lane / 16 * 16 : lane / 4 * RowBytes + lane % 4 * 8,
+                         RowBytes)) {}
+
+  WS_DEVICE void read(float (&v)[8], u32 box, int column) const {
+    if constexpr (is_half(T)) {
+      u32 pairs[4];
+      ptx::load_matrices(pairs, at(box, column));
+      WS_UNROLL
+      for (int i = 0; i < 4; ++i) v[2 * i] = ptx::unpack<T, 0>(pairs[i]), v[2 * i + 1] = ptx::unpack<T, 1>(pairs[i]);
+    } else {
+      WS_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const auto pair = ptx::load_shared<Pack<float, 2>>(pair_at(box, column, i));
+        v[2 * i] = pair.v[0], v[2 * i + 1] = pair.v[1];
+      }
+    }
+  }
+
+  WS_DEVICE void write(u32 box, int column, const float (&v)[8]) const {
+    if constexpr (is_half(T)) {
+      u32 pairs[4];
+      WS_UNROLL
+      for (int i = 0; i < 4; ++i) pairs[i] = ptx::pack<T>(v[2 * i], v[2 * i + 1]);
+      ptx::store_matrices(at(box, column), pairs);
+    } else {
+      WS_UNROLL
+      for (int i = 0; i < 4; ++i) ptx::store_shared(pair_at(box, column, i), Pack<float, 2>{{v[2 * i], v[2 * i + 1]}});
+    }
+  }
+
+ private:
+  WS_DEVICE u32 at(u32 box, int column) const { return box + (offset_ ^ column * bytes_of(T)); }
+  WS_DEVICE u32 pair_at(u32 box, int column, int i) const { return at(box + i % 2 * 8 * RowBytes, column + i / 2 * 8); }
+
+  u32 offset_;
+};
+
+/// `Length` values of a vector over the columns, spread over a warp's lanes two at a time.
+template <Type T, int Length>
+class ColumnVector {
+ public:
+  /// Starts the loads. Nothing waits for them until `read`.
+  WS_DEVICE void load(Address address, i64 stride, int first, int end, int lane) {
+    WS_UNROLL
+    for (int i = 0; i < kHeld; ++i) {
+      const int column = first + i / 2 * 64 + 2 * lane + i % 2;
+      held_[i] = column < end ? ptx::load_global<Bits<T>>(address + column * stride) : 0;
+    }
+  }
+
+  WS_DEVICE void read(float (&v)[8], int column, int lane) const {
+    WS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int owner = column % 64 / 2 + 4 * half + lane % 4;
+      const u32 even = held_[column / 64 * 2], odd = held_[column / 64 * 2 + 1];
+      float* to = v + 4 * half;
+      if constexpr (is_half(T)) {
+        const u32 pair = ptx::shuffle(even | odd << 16, owner);
+        to[0] = ptx::unpack<T, 0>(pair), to[1] = ptx::unpack<T, 1>(pair);
+      } else {
+        to[0] = bit_cast<float>(ptx::shuffle(even, owner)), to[1] = bit_cast<float>(ptx::shuffle(odd, owner));
+      }
+      to[2] = to[0], to[3] = to[1];
+    }
+  }
+
+ private:
+  static constexpr int kHeld = 2 * ceil_div(Length, 64);
+  u32 held_[kHeld];
+};
+
+}  // namespace ws

@@ -1,0 +1,126 @@
+// Threads gather a tile of an operand with any strides, padding or resampling into shared memory.
+#pragma once
+#include "abi/tiled.hpp"
+#include "element.cuh"
+
+namespace ws::tiled {
+
+/// One side's share of an element's place: the other side's is added to it.
+struct Site {
+  i64 offset;
+  int position[3];
+  bool inside;
+};
+
+template <Index Kind>
+WS_DEVICE Site locate(const Side& side, int index) {
+  int digits[4];
+  side.digits.split<Kind == Index::flat>(index, digits);
+  Site site{dot(digits, side.strides), {}, index < side.digits.size};
+  if constexpr (Kind == Index::pixels || Kind == Index::taps) {
+    WS_UNROLL
+    for (int axis = 0; axis < 3; ++axis)
+      site.position[axis] = int(u32(digits[axis + int(Kind == Index::pixels)]) * side.steps[axis]);
+  }
+  return site;
+}
+
+template <Config C, bool IsA>
+class Gather {
+ public:
+  WS_DEVICE Gather(const Source& source, int batch, int first)
+      : source_(source), fast_(ptx::thread_index() % kLanes * kVector), slow_(ptx::thread_index() / kLanes) {
+    WS_UNROLL
+    for (int i = 0; i < kOuters; ++i) {
+      outer_[i] = locate<kForm.outer>(source.outer, first + outer_at(i));
+      outer_[i].offset += i64(source.address) + source.offset + batch * source.batch_stride;
+      WS_UNROLL
+      for (int axis = 0; axis < 3; ++axis)
+        outer_[i].position[axis] = int(u32(outer_[i].position[axis]) + source.origin[axis]);
+    }
+  }
+
+  /// Starts fetching the tile from `k`. `finish` must follow, after other work has hidden the latency.
+  WS_DEVICE void start(u32 tile, int k) {
+    WS_UNROLL
+    for (int j = 0; j < kDepths; ++j) {
+      const Site depth = locate<kForm.depth>(source_.depth, k + depth_at(j));
+      WS_UNROLL
+      for (int i = 0; i < kOuters; ++i) {
+        if (!has_work(i, j)) continue;
+        Address from = 0;
+        const bool valid = find(outer_[i], depth, from);
+        if constexpr (kAsync) ptx::copy_async<kBytes>(tile + offset(i, j), from, valid);
+        else held_[j][i] = valid ? ptx::load_global<Held>(from) : Held{};
+      }
+    }
+  }
+
+  WS_DEVICE void finish(u32 tile) const {
+    WS_UNROLL
+    for (int at = 0; !kAsync && at < kDepths * kOuters; ++at) {
+      const int j = at / kOuters, i = at % kOuters;
+      if (!has_work(i, j)) continue;
+      if constexpr (kTransposes) {
+        const auto elements = bit_cast<Pack<Bits<C.input>, kVector>>(held_[j][i]);
+        WS_UNROLL
+        for (int e = 0; e < kVector; ++e) ptx::store_shared(tile + offset(i, j) + e * kPitch, elements.v[e]);
+      } else {
+        ptx::store_shared(tile + offset(i, j), held_[j][i]);
+      }
+    }
+  }
+
+ private:
+  static constexpr Layout kLayout{C};
+  static constexpr SourceForm kForm = IsA ? C.a : C.b;
+  static constexpr SharedTile kTile = IsA ? kLayout.a : kLayout.b;
+  static constexpr int kExtent = IsA ? C.tile_m : C.tile_n, kVector = kForm.vector, kPitch = kTile.pitch;
+  static constexpr int kElement = kTile.element, kBytes = kVector * kElement, kFirstAxis = 3 - kForm.axes;
+  static constexpr bool kAlongDepth = kForm.along_depth, kStoredAlongDepth = kTile.along_depth;
+  static constexpr bool kTransposes = kVector > 1 && kAlongDepth != kStoredAlongDepth;
+  static constexpr bool kAsync = C.async && kBytes >= 4 && !kTransposes;
+
+  // Neighbouring threads take neighbouring vectors, along the operand's fast direction.
+  static constexpr int kFast = kAlongDepth ? C.tile_k : kExtent, kSlow = kAlongDepth ? kExtent : C.tile_k;
+  static constexpr int kLanes = smaller(kFast / kVector, kLayout.threads), kRows = kLayout.threads / kLanes;
+  static constexpr int kFastTurns = kFast / kVector / kLanes, kSlowTurns = ceil_div(kSlow, kRows);
+  static constexpr int kOuters = kAlongDepth ? kSlowTurns : kFastTurns, kDepths = kAlongDepth ? kFastTurns : kSlowTurns;
+
+  using Held = Either<(kBytes < 4), Either<kBytes == 1, u8, u16>, Pack<u32, ceil_div(kBytes, 4)>>;
+
+  WS_DEVICE int outer_at(int i) const { return kAlongDepth ? slow_ + i * kRows : fast_ + i * kLanes * kVector; }
+  WS_DEVICE int depth_at(int j) const { return kAlongDepth ? fast_ + j * kLanes * kVector : slow_ + j * kRows; }
+  WS_DEVICE bool has_work(int i, int j) const {
+    return kSlow % kRows == 0 || (kAlongDepth ? outer_at(i) : depth_at(j)) < kSlow;
+  }
+  WS_DEVICE u32 offset(int i, int j) const {
+    return kStoredAlongDepth ? outer_at(i) * kPitch + depth_at(j) * kElement
+                             : depth_at(j) * kPitch + outer_at(i) * kElement;
+  }
+
+  /// Whether the element exists, and where.
+  WS_DEVICE bool find(const Site& outer, const Site& depth, Address& address) const {
+    bool valid = outer.inside && depth.inside;
+    address = outer.offset + depth.offset;
+    WS_UNROLL
+    for (int axis = kFirstAxis; axis < 3; ++axis) {
+      const u32 position = u32(outer.position[axis]) + depth.position[axis];
+      valid = valid && position < u32(source_.limit[axis]);
+      if constexpr (kForm.resample != Resample::none) {
+        int stored = int(position & ~0U >> 1);
+        const int between = source_.factor[axis].pop(stored);
+        if constexpr (kForm.resample == Resample::spread) valid = valid && between == 0;
+        address += stored * source_.axis_strides[axis];
+      }
+    }
+    return valid;
+  }
+
+  const Source& source_;
+  int fast_, slow_;
+  Site outer_[kOuters];
+  Held held_[kDepths][kOuters];
+};
+
+}  // namespace ws::tiled

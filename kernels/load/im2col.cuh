@@ -1,0 +1,57 @@
+// A is an image, which the copy engine gathers once per filter tap.
+#pragma once
+#include "load/boxes.cuh"
+
+namespace ws::hopper {
+
+template <Config C>
+class Im2colLoader {
+ public:
+  using Reader = StagedA<C>;
+
+  WS_DEVICE Im2colLoader(const Params& p, const Tile& tile, Place<C> place) : p_(p), place_(place) {
+    int pixel = tile.row + place.n * kRows, step = tile.first_step;
+    int tap = p.taps.pop(step);
+    b_plane_ = p.first_tap + tap * p.tap_step;
+    at_[0] = step * C.tile_k;
+    WS_UNROLL
+    for (int i = 0; i < kAxes; ++i) {
+      const Axis& axis = p.axes[2 - i];
+      at_[1 + i] = axis.outputs.pop(pixel) * axis.stride + axis.origin;
+      tap_[i] = axis.window.pop(tap);
+    }
+    at_[1 + kAxes] = pixel;
+  }
+
+  WS_DEVICE int k() const { return at_[0]; }
+  WS_DEVICE int b_plane() const { return b_plane_; }
+
+  WS_DEVICE void load_a(u32 to, const TensorMap& map, u32 barrier) const {
+    u16 offsets[kAxes];
+    WS_UNROLL
+    for (int i = 0; i < kAxes; ++i) offsets[i] = u16(tap_[i] * p_.axes[2 - i].dilation);
+    ptx::load_im2col<(C.cluster_n > 1)>(to + place_.n * kRows * C.tile_k * 2, map, barrier, at_, offsets,
+                                        place_.sharing_a());
+  }
+
+  /// Taps go before channels: neighbouring taps read nearly the same lines, which are then still in L2.
+  WS_DEVICE void advance() {
+    b_plane_ += p_.tap_step;
+    WS_UNROLL
+    for (int i = 0; i < kAxes; ++i) {
+      if (++tap_[i] < p_.axes[2 - i].window.value) return;
+      tap_[i] = 0;
+    }
+    b_plane_ = p_.first_tap;
+    at_[0] += C.tile_k;
+  }
+
+ private:
+  static constexpr int kAxes = C.volume ? 3 : 2, kRows = C.tile_m / C.cluster_n;
+
+  const Params& p_;
+  Place<C> place_;
+  int at_[kAxes + 2] = {}, tap_[kAxes] = {}, b_plane_ = 0;
+};
+
+}  // namespace ws::hopper

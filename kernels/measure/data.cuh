@@ -1,0 +1,61 @@
+// Makes test data, and compares outputs with the edges that a reference gave.
+#pragma once
+#include "abi/measure.hpp"
+#include "ptx/math.cuh"
+#include "ptx/memory.cuh"
+
+namespace ws::measure {
+
+WS_DEVICE u64 load_bits(Type type, Address base, i64 index) {
+  switch (bytes_of(type)) {
+    case 1: return ptx::load_global<u8>(base + index);
+    case 2: return ptx::load_global<u16>(base + 2 * index);
+    case 4: return ptx::load_global<u32>(base + 4 * index);
+    default: return ptx::load_global<u64>(base + 8 * index);
+  }
+}
+
+WS_DEVICE void store_bits(Type type, Address base, i64 index, u64 bits) {
+  switch (bytes_of(type)) {
+    case 1: return ptx::store_global(base + index, u8(bits));
+    case 2: return ptx::store_global(base + 2 * index, u16(bits));
+    case 4: return ptx::store_global(base + 4 * index, u32(bits));
+    default: return ptx::store_global(base + 8 * index, bits);
+  }
+}
+
+WS_DEVICE i64 first_item() { return i64(ptx::block_index()) * kThreads + ptx::thread_index(); }
+WS_DEVICE i64 all_threads() { return i64(ptx::block_count()) * kThreads; }
+
+/// SplitMix64's finaliser.
+WS_DEVICE u64 scramble(u64 x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+WS_DEVICE void run(const FillArguments& args) {
+  for (i64 i = first_item(); i < args.count; i += all_threads()) {
+    const u64 random = scramble(scramble(args.seed) + u64(i) * 0x9e3779b97f4a7c15);
+    double v = 0;
+    if (args.integers) {
+      v = args.low + double((random >> 32) * u64(args.high - args.low + 1) >> 32);
+    } else {
+      const float radius = sqrtf(-2 * logf(float((random >> 40) + 1) * 0x1p-24F));
+      v = double(args.high * radius) * cosf(float(u32(random)) * 0x1p-32F * 6.2831853F);
+    }
+    store_bits(args.type, args.to, i, to_bits(args.type, v));
+  }
+}
+
+WS_DEVICE void run(const CompareArguments& args) {
+  Mismatches found;
+  for (i64 i = first_item(); i < args.count; i += all_threads()) {
+    const u64 got = load_bits(args.type, args.got, i), low = load_bits(args.type, args.low, i);
+    if (got == low || expected::acceptable(args.type, got, low, load_bits(args.type, args.high, i))) continue;
+    if (found.count++ == 0) found.first = i;
+  }
+  ptx::store_global(args.tallies + first_item() * sizeof(Mismatches), Pack<i64, 2>{{found.count, found.first}});
+}
+
+}  // namespace ws::measure

@@ -1,0 +1,111 @@
+// A warp's share of a tile on tensor cores, through mma.sync. Warps take 16-row strips in turn.
+#pragma once
+#include "abi/tiled.hpp"
+#include "element.cuh"
+#include "ptx/mma.cuh"
+
+namespace ws::tiled {
+
+template <Config C>
+class WarpMma {
+ public:
+  using Sum = SumOf<C.input>;
+  static constexpr int kStrips = C.tile_m / (16 * C.warps_m);
+
+  WS_DEVICE WarpMma(int warp_m, int warp_n, int lane) : row_(16 * warp_m), column_(kWidth * warp_n), lane_(lane) {}
+
+  WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
+    WS_UNROLL
+    for (int k = 0; k < C.tile_k; k += 32 / kElement) {
+      Fragment b[kWidth / 16];
+      WS_UNROLL
+      for (int j = 0; j < kWidth / 16; ++j) b[j] = load<false>(b_tile, column_ + 16 * j, k);
+      WS_UNROLL
+      for (int i = 0; i < kStrips; ++i) {
+        const Fragment a = load<true>(a_tile, row_ + 16 * C.warps_m * i, k);
+        WS_UNROLL
+        for (int j = 0; j < kWidth / 8; ++j) accumulate(sums_[i][j], a, b[j / 2], j % 2 * 2);
+      }
+    }
+  }
+
+  /// Calls `put(row, column, run)` for this thread's sums in one strip; rows count from the first warp's.
+  template <class Put>
+  WS_DEVICE void for_each_run(int strip, const Put& put) const {
+    WS_UNROLL
+    for (int j = 0; j < kWidth / 4; ++j) {
+      const Sum* pair = &sums_[strip][j / 2][j % 2 * 2];
+      put(row_ + lane_ / 4 + j % 2 * 8, column_ + j / 2 * 8 + lane_ % 4 * 2, Pack<Sum, 2>{{pair[0], pair[1]}});
+    }
+  }
+
+ private:
+  static constexpr Layout kLayout{C};
+  static constexpr int kWidth = C.tile_n / C.warps_n, kElement = bytes_of(C.input);
+
+  /// 16 rows of A, or 16 columns of B. For tf32x3, `rest` is what rounding dropped, and `finite` is `main` less any
+  /// infinity, which times a `rest` of zero would make NaN.
+  struct Fragment {
+    u32 main[4], finite[4], rest[4];
+  };
+
+  template <bool IsA>
+  WS_DEVICE Fragment load(u32 tile, int first, int k) const {
+    constexpr SharedTile kTile = IsA ? kLayout.a : kLayout.b;
+    // Which of ldmatrix's four matrices are the second 8 rows, and which the second 16 bytes of k.
+    const int second = lane_ / (IsA ? 8 : 16) % 2, deeper = lane_ / (IsA ? 16 : 8) % 2;
+    Fragment f;
+    if constexpr (C.input == Type::f64) {
+      WS_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        const auto v = ptx::load_shared<Pack<u32, 2>>(tile + (first + lane_ / 4 + 8 * i) * kTile.pitch +
+                                                      (k + lane_ % 4) * kElement);
+        f.main[2 * i] = v.v[0], f.main[2 * i + 1] = v.v[1];
+      }
+    } else if constexpr (kTile.along_depth) {
+      ptx::load_matrices(f.main, tile + (first + 8 * second + lane_ % 8) * kTile.pitch + k * kElement + 16 * deeper);
+    } else {
+      ptx::load_matrices<true>(f.main, tile + (k + 8 * deeper + lane_ % 8) * kTile.pitch + 2 * first + 16 * second);
+    }
+    if constexpr (storage_of(C.input) == Type::f32) round(f);
+    return f;
+  }
+
+  WS_DEVICE static void round(Fragment& f) {
+    WS_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (C.input == Type::tf32) {
+        f.main[i] = ptx::round_to_tf32(f.main[i]);
+      } else {
+        // Cutting, unlike rounding, cannot overflow.
+        const auto whole = bit_cast<float>(f.main[i]);
+        const bool finite = fabsf(whole) <= 0x1.fffffep127F;
+        f.finite[i] = finite ? f.main[i] & 0xffffe000 : 0;
+        f.rest[i] = finite ? ptx::round_to_tf32(bit_cast<u32>(whole - bit_cast<float>(f.finite[i]))) : 0;
+        f.main[i] = finite ? f.finite[i] : ptx::round_to_tf32(f.main[i]);
+      }
+    }
+  }
+
+  WS_DEVICE static void accumulate(Sum (&d)[4], const Fragment& a, const Fragment& b, int half) {
+    if constexpr (C.input == Type::tf32x3 || is_fp8(C.input)) {
+      // Tensor cores cut their sums short rather than round them, so these are added up outside.
+      constexpr Type kType = is_fp8(C.input) ? C.input : Type::tf32;
+      Sum part[4] = {};
+      if constexpr (C.input == Type::tf32x3) {
+        ptx::mma<kType>(part, a.rest, {b.finite[half], b.finite[half + 1]});
+        ptx::mma<kType>(part, a.finite, {b.rest[half], b.rest[half + 1]});
+      }
+      ptx::mma<kType>(part, a.main, {b.main[half], b.main[half + 1]});
+      WS_UNROLL
+      for (int i = 0; i < 4; ++i) d[i] += part[i];
+    } else {
+      ptx::mma<C.input>(d, a.main, {b.main[half], b.main[half + 1]});
+    }
+  }
+
+  int row_, column_, lane_;
+  Sum sums_[kStrips][kWidth / 8][4] = {};
+};
+
+}  // namespace ws::tiled

@@ -1,0 +1,67 @@
+// A ring of shared-memory slots that one producer thread fills through the copy engine and consumer warps drain.
+#pragma once
+#include "ptx/sync.cuh"
+
+namespace ws {
+
+/// `Blocks` blocks of a cluster write into each other's slots, so a slot is free only once all have let it go.
+template <int Depth, int Blocks = 1>
+class Pipeline {
+ public:
+  static constexpr int kBarrierBytes = 16 * Depth;
+
+  WS_DEVICE explicit Pipeline(u32 barriers) : barriers_(barriers) {}
+
+  /// For a whole warp to call, before the block's first barrier.
+  WS_DEVICE void init(int lane, int consumer_warps) const {
+    static_assert(Depth <= 32);
+    if (lane < Depth) {
+      ptx::mbarrier_init(full(lane), 1);
+      ptx::mbarrier_init(empty(lane), consumer_warps * Blocks);
+    }
+  }
+
+  WS_DEVICE u32 slot() const { return slot_; }
+  WS_DEVICE void advance() {
+    if (++slot_ == Depth) slot_ = 0, phase_ ^= 1;
+  }
+  WS_DEVICE void skip(u32 slots) {
+    slot_ += slots;
+    phase_ ^= slot_ / Depth & 1;
+    slot_ %= Depth;
+  }
+
+  /// Producer: waits for the next slot, then has `load(slot, barrier)` start the copies of `bytes` in all.
+  template <class Load>
+  WS_DEVICE void fill(u32 bytes, const Load& load) {
+    wait_until_empty();
+    ptx::mbarrier_expect(full(slot_), bytes);
+    load(slot_, full(slot_));
+    advance();
+  }
+
+  /// Producer: the cluster's other blocks still arrive on these barriers, so this block must outlive their use.
+  WS_DEVICE void finish() {
+    WS_NO_UNROLL
+    for (int i = 0; Blocks > 1 && i < Depth; ++i, advance()) wait_until_empty();
+  }
+
+  WS_DEVICE void wait_until_full() const { ptx::mbarrier_wait(full(slot_), phase_); }
+
+  /// Consumer warp: lets go of the slot before the current one.
+  WS_DEVICE void release_previous(int lane) const {
+    const u32 barrier = empty(slot_ == 0 ? Depth - 1 : slot_ - 1);
+    if (lane >= Blocks) return;
+    if constexpr (Blocks == 1) ptx::mbarrier_arrive(barrier);
+    else ptx::mbarrier_arrive_at(barrier, lane);
+  }
+
+ private:
+  WS_DEVICE u32 full(u32 slot) const { return barriers_ + 8 * slot; }
+  WS_DEVICE u32 empty(u32 slot) const { return barriers_ + 8 * (Depth + slot); }
+  WS_DEVICE void wait_until_empty() const { ptx::mbarrier_wait(empty(slot_), phase_ ^ 1); }
+
+  u32 barriers_, slot_ = 0, phase_ = 0;
+};
+
+}  // namespace ws

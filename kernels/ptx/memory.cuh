@@ -1,0 +1,67 @@
+// Accesses to global and shared memory. T is 1, 2, 4, 8 or 16 bytes, and the address a multiple of that.
+#pragma once
+#include "abi/pack.hpp"
+#include "ptx/thread.cuh"
+
+namespace ws::ptx {
+
+template <class T>
+WS_DEVICE T load_global(Address from) {
+  return *static_cast<const T*>(__cvta_global_to_generic(from));
+}
+template <class T>
+WS_DEVICE void store_global(Address to, const T& value) {
+  *static_cast<T*>(__cvta_global_to_generic(to)) = value;
+}
+template <class T>
+WS_DEVICE T load_shared(u32 from) {
+  return *static_cast<const T*>(__cvta_shared_to_generic(from));
+}
+template <class T>
+WS_DEVICE void store_shared(u32 to, const T& value) {
+  *static_cast<T*>(__cvta_shared_to_generic(to)) = value;
+}
+
+/// Loads four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
+template <bool Transposed = false>
+WS_DEVICE void load_matrices(u32 (&r)[4], u32 row) {
+  if constexpr (Transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+  }
+}
+WS_DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :
+               : "r"(row), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+               : "memory");
+}
+
+/// Starts copying 4, 8 or 16 bytes to shared memory; zeros, and no read, unless `valid`.
+template <int Bytes>
+WS_DEVICE void copy_async(u32 to, Address from, bool valid) {
+  const u32 size = valid ? Bytes : 0;
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;"
+                 :
+                 : "r"(to), "l"(from), "r"(size), "n"(Bytes)
+                 : "memory");
+  }
+}
+WS_DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+/// Waits for all but this thread's last `Pending` groups of copies.
+template <int Pending>
+WS_DEVICE void copy_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
+}
+
+}  // namespace ws::ptx

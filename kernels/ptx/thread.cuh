@@ -1,0 +1,37 @@
+// Kernel entry points, and where a thread is.
+#pragma once
+#include "abi/basics.hpp"
+
+#define WS_DEVICE __device__ __forceinline__
+#define WS_KERNEL(name, Arguments, threads, resident) \
+  extern "C" __global__ void __launch_bounds__(threads, resident) name(const __grid_constant__ Arguments arguments)
+
+namespace ws::ptx {
+
+WS_DEVICE int thread_index() { return int(threadIdx.x); }
+WS_DEVICE int block_index() { return int(blockIdx.x); }
+WS_DEVICE int block_count() { return int(gridDim.x); }
+
+/// The start of the block's shared memory, aligned to 1024 bytes.
+WS_DEVICE u32 shared_base() {
+  extern __shared__ __align__(1024) char shared[];
+  return u32(__cvta_generic_to_shared(shared));
+}
+
+/// Dependent launch: all before this may overlap the stream's previous kernel, so it must not touch global memory.
+WS_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+template <int Count>
+WS_DEVICE void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count));
+}
+template <int Count>
+WS_DEVICE void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count));
+}
+
+}  // namespace ws::ptx

@@ -1,0 +1,104 @@
+// The kernel of the mma and simt families, which differ only in their multiply. A block takes one tile: all its
+// threads gather stages ahead, multiply, and pass the sums through shared memory so that stores coalesce.
+#pragma once
+#include "epilogue/scatter.cuh"
+#include "load/gather.cuh"
+#include "ptx/sync.cuh"
+
+namespace ws::tiled {
+
+template <Config C, class Multiply>
+class Kernel {
+ public:
+  static constexpr Layout kLayout{C};
+  using Args = Arguments<RealOf<C.input>>;
+
+  WS_DEVICE explicit Kernel(const Args& args) : args_(args), work_(args.order.at(ptx::block_index())) {}
+
+  WS_DEVICE void run() {
+    const int warp = ptx::thread_index() / 32;
+    Multiply multiply(warp / C.warps_n, warp % C.warps_n, ptx::thread_index() % 32);
+    main_loop(multiply);
+    WS_NO_UNROLL
+    for (int strip = 0; strip < Multiply::kStrips; ++strip) {
+      ptx::sync_block();
+      // Registers need constant indices; the rest of the loop is kept as one copy.
+      WS_UNROLL
+      for (int i = 0; i < Multiply::kStrips; ++i)
+        if (i == strip) multiply.for_each_run(i, [&](int row, int column, const auto& run) { put(row, column, run); });
+      ptx::sync_block();
+      flush(work_.tile_m * C.tile_m + strip * kRows);
+    }
+  }
+
+ private:
+  using Sum = SumOf<C.input>;
+  static constexpr int kStageBytes = kLayout.stage_bytes, kABytes = kLayout.a.bytes, kSumPitch = kLayout.sum_pitch;
+  static constexpr int kThreads = kLayout.threads, kRows = 16 * C.warps_m, kRun = C.result.vector;
+
+  WS_DEVICE void main_loop(Multiply& multiply) const {
+    Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
+    Gather<C, false> b(args_.b, work_.batch, work_.tile_n * C.tile_n);
+    ptx::wait_for_previous_kernel();
+    // The first turns only load. After them, each refills the stage that the turn before used.
+    int slot = 0;
+    WS_NO_UNROLL
+    for (int ahead = 0; ahead < work_.steps + C.stages - 1; ++ahead) {
+      const u32 filling = shared_ + slot * kStageBytes;
+      slot = slot + 1 == C.stages ? 0 : slot + 1;
+      const u32 ready = shared_ + slot * kStageBytes;
+      const bool loads = ahead < work_.steps, multiplies = ahead >= C.stages - 1;
+      if (multiplies) {
+        if constexpr (C.async) ptx::copy_async_wait<C.stages - 2>();
+        ptx::sync_block();
+      }
+      if (loads) {
+        a.start(filling, (work_.first_step + ahead) * C.tile_k);
+        b.start(filling + kABytes, (work_.first_step + ahead) * C.tile_k);
+      }
+      if constexpr (C.async) ptx::copy_async_commit();
+      if (multiplies) multiply.multiply(ready, ready + kABytes);
+      if (loads) {
+        a.finish(filling);
+        b.finish(filling + kABytes);
+      }
+    }
+  }
+
+  WS_DEVICE u32 sum_at(int row, int column) const { return shared_ + row * kSumPitch + column * int(sizeof(Sum)); }
+
+  template <int N>
+  WS_DEVICE void put(int row, int column, const Pack<Sum, N>& run) const {
+    if constexpr (C.result.along_rows) {
+      WS_UNROLL
+      for (int i = 0; i < N; ++i) ptx::store_shared(sum_at(row, column + i), run.v[i]);
+    } else {
+      ptx::store_shared(sum_at(row, column), run);
+    }
+  }
+
+  WS_DEVICE void flush(int first_row) const {
+    constexpr int kAcross = C.tile_n / kRun, kPart = smaller(kRun, 16 / int(sizeof(Sum)));
+    const int plane = work_.slice * args_.order.batches.value + work_.batch, first_column = work_.tile_n * C.tile_n;
+    WS_NO_UNROLL
+    for (int i = ptx::thread_index(); i < kRows * kAcross; i += kThreads) {
+      const int row = C.result.along_rows ? i % kRows : i / kAcross;
+      const int column = (C.result.along_rows ? i / kRows : i % kAcross) * kRun;
+      if (first_row + row >= args_.result.rows.size || first_column + column >= args_.result.columns) continue;
+      Sum sums[kRun];
+      WS_UNROLL
+      for (int first = 0; first < kRun; first += kPart) {
+        const auto part = ptx::load_shared<Pack<Sum, kPart>>(sum_at(row, column + first));
+        WS_UNROLL
+        for (int e = 0; e < kPart; ++e) sums[first + e] = part.v[e];
+      }
+      Scatter<C.input, C.result>(args_.result, plane, first_row + row, first_column + column).finish(sums);
+    }
+  }
+
+  const Args& args_;
+  const Work work_;
+  const u32 shared_ = ptx::shared_base();
+};
+
+}  // namespace ws::tiled

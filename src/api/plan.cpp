@@ -1,0 +1,62 @@
+#include "api/plan.hpp"
+
+namespace ws {
+namespace {
+
+/// Each element of the result is written only after the same element of these was read.
+bool may_be_the_result(const Operand& input, const Operand& output) {
+  const bool elementwise =
+      input.slot == kC || input.slot == slot_of(Step::residual) || input.slot == slot_of(Step::gate);
+  return elementwise && output.slot == kOut && input.strides == output.strides;
+}
+
+}  // namespace
+
+Plan::Plan(std::shared_ptr<Device> device, const Request& request)
+    : Plan(std::move(device), request.problem, choose(request).candidate) {}
+
+Plan::Plan(std::shared_ptr<Device> device, const Problem& problem, const Candidate& candidate)
+    : device_(std::move(device)),
+      problem_(problem),
+      operands_(needed_operands(problem)),
+      kernel_(candidate.name),
+      executable_(*device_, problem, candidate.recipe()) {
+  workspace_ = {"the workspace", kWorkspace, Type::u8, {i64(executable_.workspace_bytes())}, {1}};
+}
+
+void Plan::check(const Addresses& addresses, size_t workspace_bytes) const {
+  const size_t needed = executable_.workspace_bytes();
+  if (needed > 0 && (workspace_bytes < needed || addresses[kWorkspace] == 0))
+    throw bad_input(
+        "{} needs {} bytes of workspace for its partial sums but was given {}. Pass workspace_bytes() "
+        "bytes, or plan again with max_workspace = 0.",
+        kernel_, needed, addresses[kWorkspace] == 0 ? 0 : workspace_bytes);
+  if (needed > 0 && addresses[kWorkspace] % 16 != 0)
+    throw bad_input("the workspace at {:#x} must be aligned to 16 bytes", addresses[kWorkspace]);
+
+  const auto refuse_overlap = [&](const Operand& output, const Operand& other) {
+    const Address at = addresses[output.slot], other_at = addresses[other.slot];
+    if (&output == &other || !may_overlap(output, at, other, other_at) ||
+        (at == other_at && may_be_the_result(other, output)))
+      return;
+    throw bad_input("{} (at {:#x}) overlaps {} (at {:#x}). Give it memory of its own.", output.name, at, other.name,
+                    other_at);
+  };
+  for (const Operand& operand : operands_) {
+    const Address address = addresses[operand.slot];
+    if (operand.elements() == 0) continue;
+    if (address == 0) throw bad_input("operand {} is missing, or null", operand.name);
+    if (const int element = bytes_of(operand.type); address % element != 0)
+      throw bad_input("{} (at {:#x}) is not aligned to its {}-byte elements", operand.name, address, element);
+    if (address % problem_.align != 0)
+      throw bad_input("{} (at {:#x}) is less aligned than the {} bytes that were planned. Plan with align={}.",
+                      operand.name, address, problem_.align, address & -address);
+  }
+  for (const Operand& operand : operands_) {
+    if (needed > 0) refuse_overlap(workspace_, operand);
+    if (!operand.is_output()) continue;
+    for (const Operand& other : operands_) refuse_overlap(operand, other);
+  }
+}
+
+}  // namespace ws

@@ -1,0 +1,141 @@
+// The one-call forms: find or make the plan, and run it.
+#include <shared_mutex>
+
+#include "api/public/internals.hpp"
+#include "api/public/tensors.hpp"
+
+namespace warpsmith {
+namespace {
+
+/// A call's arguments as bytes, but for its pointers. Looking this up is far cheaper than working out the problem.
+class Signature {
+ public:
+  template <class... Values>
+  explicit Signature(const Values&... values) {
+    bytes_.reserve(512);
+    (add(values), ...);
+  }
+
+  const std::string& bytes() const { return bytes_; }
+
+ private:
+  template <class Value>
+  void add(const Value& value) {
+    if constexpr (std::is_scalar_v<Value>) {
+      bytes_.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    } else {
+      add(value.size());
+      bytes_.append(reinterpret_cast<const char*>(value.data()), value.size() * sizeof(value[0]));
+    }
+  }
+  void add(const Views& views) {
+    add(alignment_of(views));
+    for (const std::optional<View>& view : views) {
+      add(view.has_value());
+      if (view) add(view->type), add(view->shape), add(view->strides);
+    }
+  }
+  void add(const Signature& other) { add(other.bytes_); }
+
+  std::string bytes_;
+};
+
+class PlanCache {
+ public:
+  std::shared_ptr<const ws::Plan> find(const Signature& signature) const {
+    const std::shared_lock lock(mutex_);
+    const auto found = plans_.find(signature.bytes());
+    return found == plans_.end() ? nullptr : found->second;
+  }
+  void add(const Signature& signature, std::shared_ptr<const ws::Plan> plan) {
+    constexpr size_t kMostPlans = 4096;
+    const std::lock_guard lock(mutex_);
+    if (plans_.size() == kMostPlans) plans_.erase(plans_.begin());
+    plans_.emplace(signature.bytes(), std::move(plan));
+  }
+  void clear() {
+    const std::lock_guard lock(mutex_);
+    plans_.clear();
+  }
+
+ private:
+  mutable std::shared_mutex mutex_;
+  std::unordered_map<std::string, std::shared_ptr<const ws::Plan>> plans_;
+};
+
+PlanCache& cache() {
+  static auto& instance = *new PlanCache;  // never destroyed: other threads may still call while the process exits
+  return instance;
+}
+
+template <class AnyTensor>
+View view_of(const AnyTensor& tensor) {
+  return {tensor.data, tensor.type, tensor.shape, tensor.strides};
+}
+
+Views views_of(const ConstTensor& first, const ConstTensor& second, const Tensor& result, const Epilogue& e) {
+  if (e.copies.size() > ws::kMaxCopies)
+    throw ws::bad_input("the epilogue has {} copies; the limit is {}", e.copies.size(), ws::kMaxCopies);
+  Views views{view_of(first), view_of(second), view_of(result)};
+  int slot = ws::kC;
+  for (const auto* tensor : {&e.c, &e.bias, &e.scale, &e.row_bias, &e.residual, &e.gate}) {
+    if (*tensor && (slot != ws::kC || e.beta != 0)) views[slot] = view_of(**tensor);
+    ++slot;
+  }
+  for (const Tensor& copy : e.copies) views[slot++] = view_of(copy);
+  return views;
+}
+
+template <class Describe>
+void call(const Views& views, const Signature& operation, Stream stream, const Options& options,
+          const Describe& describe) {
+  const std::shared_ptr<ws::Device> device = open_device(options);
+  const Signature signature(operation, views, reinterpret_cast<ws::Address>(device.get()), options.kernel,
+                            options.max_workspace);
+  std::shared_ptr<const ws::Plan> plan = cache().find(signature);
+  if (!plan) {
+    plan = std::make_shared<ws::Plan>(device, request_for(describe(), *device, options));
+    cache().add(signature, plan);
+  }
+  ws::Addresses addresses{};
+  for (size_t slot = 0; slot < views.size(); ++slot)
+    if (views[slot]) addresses[slot] = reinterpret_cast<ws::Address>(views[slot]->data);
+
+  const size_t workspace_bytes = plan->executable().workspace_bytes();
+  const auto release = [&](const ws::Address* address) { device->release_on(stream, *address); };
+  if (workspace_bytes > 0) addresses[ws::kWorkspace] = device->allocate_on(stream, workspace_bytes);
+  const std::unique_ptr<ws::Address, decltype(release)> guard(
+      workspace_bytes > 0 ? &addresses[ws::kWorkspace] : nullptr, release);
+  plan->check(addresses, workspace_bytes);
+  plan->executable().run(addresses, stream);
+}
+
+}  // namespace
+
+void forget_cached_plans() { cache().clear(); }
+
+void gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Epilogue& epilogue, Stream stream,
+          const Options& options) {
+  const Views views = views_of(a, b, d, epilogue);
+  const Signature operation(ws::Op::gemm, epilogue.alpha, epilogue.beta, epilogue.steps);
+  call(views, operation, stream, options, [&] { return gemm_problem(views, epilogue); });
+}
+
+void conv(const ConstTensor& first, const ConstTensor& second, const Tensor& result, const Convolution& convolution,
+          const Epilogue& epilogue, Stream stream, const Options& options) {
+  const Views views = views_of(first, second, result, epilogue);
+  const Convolution& c = convolution;
+  const Signature operation(ws::Op::conv, epilogue.alpha, epilogue.beta, epilogue.steps, c.stride, c.pad, c.pad_after,
+                            c.dilation, c.upsample, c.groups, c.kind, c.flip, c.layout, c.fast_math);
+  call(views, operation, stream, options, [&] { return conv_problem(views, convolution, epilogue); });
+}
+
+void pool(const ConstTensor& x, const Tensor& y, const Pooling& pooling, Stream stream, const Options& options) {
+  const Views views{view_of(x), std::nullopt, view_of(y)};
+  const Pooling& p = pooling;
+  const Signature operation(ws::Op::maxpool, p.kind, p.window, p.stride, p.pad, p.pad_after, p.dilation, p.ceil,
+                            p.border, p.alpha, p.layout);
+  call(views, operation, stream, options, [&] { return pool_problem(views, pooling); });
+}
+
+}  // namespace warpsmith

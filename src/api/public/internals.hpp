@@ -1,0 +1,31 @@
+// What lies behind the public classes.
+#pragma once
+#include "api/plan.hpp"
+#include "warpsmith/warpsmith.hpp"
+
+namespace warpsmith {
+
+struct Problem::State {
+  ws::Problem problem;
+};
+
+struct Plan::State {
+  Problem problem;
+  ws::Plan plan;
+};
+
+struct Internals {
+  static const ws::Problem& of(const Problem& problem) { return problem.state_->problem; }
+  static const ws::Plan& of(const Plan& plan) { return plan.state_->plan; }
+};
+
+std::shared_ptr<ws::Device> open_device(const Options& options);
+ws::Request request_for(const ws::Problem& problem, const ws::Device& device, const Options& options);
+
+/// Puts each argument in its operand's slot.
+ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments);
+
+/// Makes the one-call forms choose again.
+void forget_cached_plans();
+
+}  // namespace warpsmith

@@ -1,0 +1,74 @@
+#include <map>
+
+#include "api/public/internals.hpp"
+#include "core/problem_text.hpp"
+
+namespace warpsmith {
+
+static_assert(int(DType::s32) == int(ws::Type::s32) && int(DType::f64) == int(ws::Type::f64));
+
+const char* version() { return WS_VERSION; }
+
+Problem::Problem(std::string_view text) : state_(std::make_shared<State>(State{ws::parse_problem(text)})) {}
+
+std::string Problem::text() const { return ws::to_text(state_->problem); }
+double Problem::flops() const { return state_->problem.flops(); }
+double Problem::bytes() const { return ws::bytes_moved(state_->problem); }
+
+std::vector<OperandInfo> Problem::operands() const {
+  std::vector<OperandInfo> result;
+  for (const ws::Operand& operand : ws::needed_operands(state_->problem))
+    result.push_back(
+        {operand.name, DType(operand.type), operand.shape, operand.strides, operand.span_bytes(), operand.is_output()});
+  return result;
+}
+
+std::shared_ptr<ws::Device> open_device(const Options& options) {
+  if (options.device != kEmulator) {
+    if (!options.target.empty())
+      throw ws::bad_input("target {} is for the emulator: set device to kEmulator, or leave target empty",
+                          ws::quote(options.target));
+    return {std::shared_ptr<void>(), &ws::gpu(options.device)};
+  }
+  const ws::Target target = ws::parse_target(options.target.empty() ? "h100" : options.target);
+  static std::mutex mutex;
+  static std::map<std::string, std::shared_ptr<ws::Device>> emulators;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<ws::Device>& emulator = emulators[target.name];
+  if (!emulator) emulator = ws::make_emulator(target);
+  return emulator;
+}
+
+ws::Request request_for(const ws::Problem& problem, const ws::Device& device, const Options& options) {
+  return {problem, device.target(), ws::Pin(options.kernel), options.max_workspace};
+}
+
+ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments) {
+  ws::Addresses addresses{};
+  for (const Argument& argument : arguments) {
+    // c may be passed when beta is 0, so that callers need not treat that apart.
+    const bool is_c = argument.name == "c" && !plan.problem().is_pool();
+    ws::Address& address = addresses[is_c ? ws::kC : ws::find_operand(plan.operands(), argument.name).slot];
+    if (address != 0) throw ws::bad_input("operand {} is given twice", argument.name);
+    address = reinterpret_cast<ws::Address>(argument.data);
+  }
+  return addresses;
+}
+
+Plan::Plan(const Problem& problem, const Options& options) {
+  const std::shared_ptr<ws::Device> device = open_device(options);
+  state_ = std::make_shared<State>(State{problem, {device, request_for(Internals::of(problem), *device, options)}});
+}
+
+const Problem& Plan::problem() const { return state_->problem; }
+const std::string& Plan::kernel() const { return state_->plan.kernel(); }
+std::size_t Plan::workspace_bytes() const { return state_->plan.executable().workspace_bytes(); }
+
+void Plan::run(std::span<const Argument> operands, Stream stream, Workspace workspace) const {
+  ws::Addresses addresses = addresses_of(state_->plan, operands);
+  addresses[ws::kWorkspace] = reinterpret_cast<ws::Address>(workspace.data);
+  state_->plan.check(addresses, workspace.bytes);
+  state_->plan.executable().run(addresses, stream);
+}
+
+}  // namespace warpsmith

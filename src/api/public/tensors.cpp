@@ -1,0 +1,173 @@
+#include "api/public/tensors.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/operands.hpp"
+#include "core/problem_text.hpp"
+#include "core/types.hpp"
+
+namespace warpsmith {
+namespace {
+
+using ws::bad_input;
+using ws::i64;
+using List = std::vector<i64>;
+
+/// A view's axes, which can be put in the order that the problem stores them in.
+struct Axes {
+  List shape, strides;
+
+  explicit Axes(const View& view)
+      : shape(view.shape.begin(), view.shape.end()), strides(view.strides.begin(), view.strides.end()) {
+    if (strides.empty()) strides = ws::packed_strides(shape);
+    if (strides.size() != shape.size())
+      throw bad_input("a tensor of shape [{}] has {} strides. Give one for each axis, or none.", fmt::join(shape, ", "),
+                      strides.size());
+  }
+
+  void move(size_t from, size_t to) {
+    for (List* list : {&shape, &strides}) {
+      const i64 value = (*list)[from];
+      list->erase(list->begin() + i64(from));
+      list->insert(list->begin() + i64(to), value);
+    }
+  }
+  bool is_contiguous(size_t axis) const { return shape[axis] > 1 && strides[axis] == 1; }
+};
+
+ws::Problem start(ws::Op op, const Views& views, const Epilogue& epilogue) {
+  return {.op = op,
+          .dtype = ws::Type(views[ws::kFirst]->type),
+          .out = ws::storage_of(ws::Type(views[ws::kOut]->type)),
+          .alpha = epilogue.alpha,
+          .beta = epilogue.beta,
+          .epilogue = ws::parse_epilogue(ws::lower(epilogue.steps)),
+          .align = alignment_of(views)};
+}
+
+/// Checks each view against its operand, and takes its strides. `store(axes, operand)` reorders a view's axes.
+template <class Store>
+ws::Problem finish(ws::Problem problem, const Views& views, const Store& store) {
+  ws::validate(problem);
+  const std::vector<ws::Operand> operands = ws::needed_operands(problem);
+  for (int slot = ws::kFirstRead; slot < ws::kWorkspace; ++slot) {
+    if (views[slot] && ws::find_operand(operands, ws::Slot(slot)) == nullptr)
+      throw bad_input("the epilogue has a {0} tensor that no step uses. Add {0} to its steps.",
+                      slot < ws::kFirstCopy ? ws::info(ws::Step(slot - ws::kFirstRead)).name : "copy");
+  }
+  for (const ws::Operand& operand : operands) {
+    const std::optional<View>& view = views[operand.slot];
+    if (!view) throw bad_input("the epilogue needs {}, which was not given", operand.name);
+    if (ws::storage_of(ws::Type(view->type)) != operand.type)
+      throw bad_input("{} is {}, and must be {}", operand.name, ws::name_of(ws::Type(view->type)),
+                      ws::name_of(operand.type));
+    Axes axes(*view);
+    if (axes.shape.size() > 1 && operand.shape.size() > 1) store(axes, operand);
+    if (axes.shape != operand.shape)
+      throw bad_input(
+          "{} has shape [{}], which does not fit the other tensors: as stored it is [{}], where {} needs [{}]",
+          operand.name, fmt::join(view->shape, ", "), fmt::join(axes.shape, ", "), ws::to_text(problem),
+          fmt::join(operand.shape, ", "));
+    problem.strides[operand.slot] = axes.strides;
+  }
+  ws::validate(problem);
+  return problem;
+}
+
+void set_per_axis(ws::Problem& problem, const char* name, const List& values, i64 ws::Axis::*field) {
+  if (values.size() > 1 && int(values.size()) != problem.rank)
+    throw bad_input("{} has {} values for {} axes. Give one value, or one for each axis.", name, values.size(),
+                    problem.rank);
+  for (int i = 0; i < problem.rank && !values.empty(); ++i)
+    problem.axes[3 - problem.rank + i].*field = values[values.size() > 1 ? i : 0];
+}
+
+/// Reads the image's sizes and the geometry that convolution and pooling share.
+template <class Geometry>
+void set_image(ws::Problem& problem, const Views& views, ws::Slot x, const Geometry& geometry) {
+  const size_t rank = views[x]->shape.size();
+  for (const ws::Slot slot : {ws::kFirst, ws::kSecond, ws::kOut}) {
+    if (views[slot] && (views[slot]->shape.size() != rank || rank < 3 || rank > 5))
+      throw bad_input("the tensors must all have 3, 4 or 5 axes; one has shape [{}] and x has [{}]",
+                      fmt::join(views[slot]->shape, ", "), fmt::join(views[x]->shape, ", "));
+  }
+  Axes image(*views[x]);
+  if (geometry.layout == Layout::nchw) image.move(1, rank - 1);
+  problem.rank = int(rank) - 2;
+  problem.n = image.shape.front(), problem.c = image.shape.back();
+  // The problem is named by the order in memory, so that it finds what was tuned under that name.
+  problem.channels_last = image.is_contiguous(rank - 1) || (problem.c <= 1 && geometry.layout == Layout::nhwc);
+  set_per_axis(problem, "x", {image.shape.begin() + 1, image.shape.end() - 1}, &ws::Axis::size);
+  set_per_axis(problem, "stride", geometry.stride, &ws::Axis::stride);
+  set_per_axis(problem, "dilation", geometry.dilation, &ws::Axis::dilation);
+  set_per_axis(problem, "pad", geometry.pad, &ws::Axis::before);
+  set_per_axis(problem, "pad_after", geometry.pad_after.empty() ? geometry.pad : geometry.pad_after, &ws::Axis::after);
+}
+
+ws::Problem finish_image(const ws::Problem& problem, const Views& views, Layout layout) {
+  return finish(problem, views, [&](Axes& axes, const ws::Operand& /*operand*/) {
+    const size_t last = axes.shape.size() - 1;
+    axes.move(layout == Layout::nhwc ? last : 1, problem.channels_last ? last : 1);
+  });
+}
+
+}  // namespace
+
+int alignment_of(const Views& views) {
+  ws::Address bits = 16;
+  for (const std::optional<View>& view : views)
+    if (view) bits |= reinterpret_cast<ws::Address>(view->data);
+  return int(bits & -bits);
+}
+
+ws::Problem gemm_problem(const Views& views, const Epilogue& epilogue) {
+  const Axes a(*views[ws::kFirst]), b(*views[ws::kSecond]), d(*views[ws::kOut]);
+  for (const Axes* axes : {&a, &b, &d})
+    if (axes->shape.size() != 2 && axes->shape.size() != 3)
+      throw bad_input("gemm takes tensors of 2 or 3 axes; one has shape [{}]", fmt::join(axes->shape, ", "));
+  ws::Problem problem = start(ws::Op::gemm, views, epilogue);
+  problem.m = a.shape[a.shape.size() - 2], problem.k = a.shape.back(), problem.n = b.shape.back();
+  problem.batch = d.shape.size() == 3 ? d.shape[0] : 1;
+  const auto transposed = [](const Axes& x) {
+    return x.is_contiguous(x.shape.size() - 2) && !x.is_contiguous(x.shape.size() - 1);
+  };
+  problem.a_transposed = transposed(a), problem.b_transposed = transposed(b);
+  return finish(problem, views, [&](Axes& axes, const ws::Operand& operand) {
+    if (axes.shape.size() == 3 && axes.shape[0] == 1)
+      axes.shape.erase(axes.shape.begin()), axes.strides.erase(axes.strides.begin());
+    if (axes.shape.size() == 2 && problem.batch != 1 && !operand.is_output())
+      axes.shape.insert(axes.shape.begin(), problem.batch), axes.strides.insert(axes.strides.begin(), 0);
+    if ((operand.slot == ws::kFirst && problem.a_transposed) || (operand.slot == ws::kSecond && problem.b_transposed))
+      axes.move(axes.shape.size() - 2, axes.shape.size() - 1);
+  });
+}
+
+ws::Problem conv_problem(const Views& views, const Convolution& convolution, const Epilogue& epilogue) {
+  ws::Problem problem = start(ws::Op::conv, views, epilogue);
+  problem.kind = ws::Kind(convolution.kind);
+  problem.groups = convolution.groups, problem.flip = convolution.flip, problem.fast_math = convolution.fast_math;
+  set_image(problem, views, problem.kind == ws::Kind::dgrad ? ws::kOut : ws::kFirst, convolution);
+  set_per_axis(problem, "upsample", convolution.upsample, &ws::Axis::upsample);
+  const std::span<const i64> w = views[problem.kind == ws::Kind::wgrad ? ws::kOut : ws::kSecond]->shape;
+  const std::span<const i64> window = w.subspan(convolution.layout == Layout::nhwc ? 1 : 2, problem.rank);
+  problem.k = w[0];
+  set_per_axis(problem, "w", {window.begin(), window.end()}, &ws::Axis::window);
+  return finish_image(problem, views, convolution.layout);
+}
+
+ws::Problem pool_problem(const Views& views, const Pooling& pooling) {
+  if (pooling.window.empty()) throw bad_input("pooling needs a window, such as {{2}} or {{3, 3}}");
+  ws::Problem problem =
+      start(pooling.kind == PoolKind::max ? ws::Op::maxpool : ws::Op::avgpool, views, {.alpha = pooling.alpha});
+  problem.ceil = pooling.ceil;
+  problem.zero_border =
+      pooling.border == Border::usual ? pooling.kind == PoolKind::average : pooling.border == Border::zero;
+  set_image(problem, views, ws::kFirst, pooling);
+  set_per_axis(problem, "window", pooling.window, &ws::Axis::window);
+  return finish_image(problem, views, pooling.layout);
+}
+
+}  // namespace warpsmith

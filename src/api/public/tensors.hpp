@@ -1,0 +1,26 @@
+// The problem that some tensor views describe.
+#pragma once
+#include "core/problem.hpp"
+#include "warpsmith/calls.hpp"
+
+namespace warpsmith {
+
+/// A Tensor or ConstTensor, without a copy of its vectors.
+struct View {
+  const void* data = nullptr;
+  DType type = DType::f16;
+  std::span<const std::int64_t> shape, strides;
+};
+
+/// A call's tensors, by slot.
+using Views = std::array<std::optional<View>, ws::kWorkspace>;
+
+/// The largest power of two up to 16 that divides every pointer.
+int alignment_of(const Views& views);
+
+/// These throw InputError if the tensors do not fit each other.
+ws::Problem gemm_problem(const Views& views, const Epilogue& epilogue);
+ws::Problem conv_problem(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
+ws::Problem pool_problem(const Views& views, const Pooling& pooling);
+
+}  // namespace warpsmith

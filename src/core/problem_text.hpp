@@ -1,0 +1,32 @@
+// The one line of text that names a problem.
+#pragma once
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "core/text.hpp"
+
+namespace ws {
+
+using KeyValues = std::vector<std::pair<std::string, std::string>>;
+
+/// These throw InputError, or return a validated problem. Keys and values are in lower case.
+Problem parse_problem(std::string_view text);
+Problem make_problem(std::string_view op, std::string_view dtype, const KeyValues& keys);
+std::vector<EpilogueStep> parse_epilogue(std::string_view text);
+
+/// The keys of all operations. Besides these there is `strides_NAME` for each operand.
+Words problem_keys();
+
+/// Whether `text` starts as a problem does, rather than as a file's name.
+bool looks_like_problem(std::string_view text);
+
+/// The shortest spelling, with keys in a fixed order.
+std::string to_text(const Problem& problem);
+
+/// `to_text` without the numbers that are run-time arguments. This names a problem in the tuning database.
+std::string tuning_key(const Problem& problem);
+
+}  // namespace ws

@@ -1,0 +1,88 @@
+// How to run a problem, as plain data: the families write recipes, and the devices carry them out.
+#pragma once
+#include <cstddef>
+#include <cstring>
+#include <string>
+#include <vector>
+
+#include "core/problem.hpp"
+
+namespace ws {
+
+/// The few generated lines that configure a kernel; they include the rest from kernels/.
+struct KernelSource {
+  std::string entry, text;
+};
+
+/// A tensor map, less its address. Axes are listed from the contiguous one outwards.
+struct MapSpec {
+  int element_bytes = 0, rank = 0;
+  std::array<i64, 5> extents{}, strides{};  ///< strides are in bytes; the first is implied
+  std::array<int, 5> box{};                 ///< for im2col: channels, pixels
+  int swizzle = 0;                          ///< bytes in a swizzled row
+
+  bool im2col = false;
+  /// Windows start from `lower` to the image's last position plus `upper`, `step` apart.
+  std::array<int, 3> lower{}, upper{}, step{};
+};
+
+struct Grid {
+  i64 blocks = 0;
+  int threads = 0, cluster = 1, shared_bytes = 0;
+};
+
+/// One launch. Its arguments are complete but for the operands' addresses.
+struct Pass {
+  struct Pointer {
+    size_t offset;  ///< of an Address in the arguments
+    Slot slot;
+  };
+  struct Map {
+    size_t offset;
+    Slot slot;
+    MapSpec spec;
+  };
+
+  KernelSource source;
+  Grid grid;
+  std::vector<std::byte> arguments;
+  std::vector<Pointer> pointers;
+  std::vector<Map> maps;
+};
+
+constexpr size_t kMaxArgumentBytes = 4096;
+
+/// Fills in a kernel's argument struct, and notes which of its fields stand for operands.
+template <class Arguments>
+class PassBuilder {
+ public:
+  static_assert(sizeof(Arguments) <= kMaxArgumentBytes);
+  Arguments arguments{};
+
+  void bind(const Address& field, Slot slot) { pass_.pointers.push_back({offset_of(&field), slot}); }
+  void bind(const TensorMap& field, Slot slot, const MapSpec& spec) {
+    pass_.maps.push_back({offset_of(&field), slot, spec});
+  }
+
+  Pass finish(KernelSource source, const Grid& grid, size_t bytes = sizeof(Arguments)) {
+    pass_.source = std::move(source);
+    pass_.grid = grid;
+    pass_.arguments.resize(bytes);
+    std::memcpy(pass_.arguments.data(), &arguments, bytes);
+    return std::move(pass_);
+  }
+
+ private:
+  size_t offset_of(const void* field) const {
+    return static_cast<const char*>(field) - reinterpret_cast<const char*>(&arguments);
+  }
+
+  Pass pass_;
+};
+
+struct Recipe {
+  std::vector<Pass> passes;
+  size_t workspace_bytes = 0;
+};
+
+}  // namespace ws

@@ -1,0 +1,78 @@
+#include "core/target.hpp"
+
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "core/operands.hpp"
+#include "core/text.hpp"
+
+namespace ws {
+namespace {
+
+struct KnownTarget {
+  std::string_view word;
+  Target target;
+};
+
+const std::vector<KnownTarget>& known_targets() {
+  constexpr int kKiB = 1024;
+  constexpr i64 kMiB = 1 << 20;
+  static const std::vector<KnownTarget> targets{
+      {"h100", {"NVIDIA H100 80GB HBM3", 90, 132, 227 * kKiB, 50 * kMiB, 1.98, 3352}},
+      {"h200", {"NVIDIA H200", 90, 132, 227 * kKiB, 60 * kMiB, 1.98, 4814}},
+      {"a100", {"NVIDIA A100-SXM4-80GB", 80, 108, 163 * kKiB, 40 * kMiB, 1.41, 2039}},
+      {"a10", {"NVIDIA A10", 86, 72, 99 * kKiB, 6 * kMiB, 1.695, 600}},
+      {"l40s", {"NVIDIA L40S", 89, 142, 99 * kKiB, 96 * kMiB, 2.52, 864}},
+      {"t4", {"Tesla T4", 75, 40, 64 * kKiB, 4 * kMiB, 1.59, 320}},
+      {"b200", {"NVIDIA B200", 100, 148, 227 * kKiB, 126 * kMiB, 1.965, 7672}},
+      {"rtx5090", {"NVIDIA GeForce RTX 5090", 120, 170, 99 * kKiB, 96 * kMiB, 2.41, 1792}},
+  };
+  return targets;
+}
+
+}  // namespace
+
+std::string Target::architecture() const { return fmt::format("sm_{}{}", sm, sm == 90 ? "a" : ""); }
+
+double Target::tensor_rate(Type type) const {
+  const bool full_f64 = sm == 80 || sm == 90 || sm == 100;
+  const double half = sm == 100 ? 4096 : sm == 90 ? 2048 : sm == 80 ? 1024 : 512;
+  switch (type) {
+    case Type::f16: return half;
+    case Type::s8:
+    case Type::u8: return 2 * half;
+    case Type::bf16: return sm >= 80 ? half : 0;
+    case Type::tf32: return sm >= 80 ? half / 2 : 0;
+    case Type::tf32x3: return sm >= 80 ? half / 6 : 0;
+    case Type::f64: return full_f64 ? (sm == 90 ? 128 : 64) : 0;
+    case Type::e4m3:
+    case Type::e5m2: return sm >= 89 ? 2 * half : 0;
+    default: return 0;
+  }
+}
+
+double Target::scalar_rate(Type type) const {
+  if (type == Type::f64) return sm == 80 ? 32 : sm == 90 || sm == 100 ? 64 : 2;
+  return sm <= 80 || is_integer(type) ? 64 : 128;
+}
+
+double Target::roofline_us(const Problem& problem) const {
+  const double rate = std::max(tensor_rate(problem.dtype), scalar_rate(problem.dtype));
+  return 1e-3 * std::max(problem.flops() / (2 * rate * multiprocessors * sustained_ghz()),
+                         bytes_moved(problem) / sustained_gbps());
+}
+
+Target parse_target(std::string_view text) {
+  const std::string word = lower(text);
+  std::vector<std::string> words;
+  for (const KnownTarget& known : known_targets()) {
+    const std::string architecture = fmt::format("sm_{}", known.target.sm);
+    if (word == known.word || word == architecture || word == known.target.architecture()) return known.target;
+    words.emplace_back(known.word);
+    if (std::find(words.begin(), words.end(), architecture) == words.end()) words.push_back(architecture);
+  }
+  throw bad_input("unknown target {}. {}", quote(text),
+                  suggest(word, std::vector<std::string_view>(words.begin(), words.end())));
+}
+
+}  // namespace ws

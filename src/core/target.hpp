@@ -1,0 +1,36 @@
+// A GPU model, as much as planning needs to know of it.
+#pragma once
+#include <string>
+#include <string_view>
+
+#include "core/problem.hpp"
+
+namespace ws {
+
+struct Target {
+  std::string name;  ///< as the driver gives it; the tuning database is keyed by this
+  int sm = 0;        ///< compute capability, as in 90
+  int multiprocessors = 0;
+  int shared_per_block = 0;  ///< bytes; a multiprocessor has 1 KiB more, which the driver keeps for each block
+  i64 l2_bytes = 0;
+  double clock_ghz = 0, memory_gbps = 0;  ///< the maker's peaks
+
+  /// NVRTC's name for it.
+  std::string architecture() const;
+
+  /// Multiply-adds that a multiprocessor does per clock, on tensor cores or without; 0 if it has none for the type.
+  double tensor_rate(Type type) const;
+  double scalar_rate(Type type) const;
+
+  /// What long runs reach: power holds arithmetic to about 75% of the peak, and memory gives about 90%.
+  double sustained_ghz() const { return 0.75 * clock_ghz; }
+  double sustained_gbps() const { return 0.9 * memory_gbps; }
+
+  /// The least time in which the problem's arithmetic can be done and its bytes moved, at those rates.
+  double roofline_us(const Problem& problem) const;
+};
+
+/// A model (h100, a100, ...) or an architecture (sm_89), which stands for a common card of it.
+Target parse_target(std::string_view text);
+
+}  // namespace ws

@@ -1,0 +1,23 @@
+// A workload: a CSV file of named problems.
+#pragma once
+#include <string>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "core/system.hpp"
+
+namespace ws {
+
+constexpr size_t kMaxWorkloadBytes = 64 << 20;
+
+struct Row {
+  std::string name;
+  Problem problem;
+  double count = 1;  ///< its weight in totals
+};
+
+/// These throw InputError, naming the line.
+std::vector<Row> parse_workload(std::string_view bytes);
+std::vector<Row> read_workload(const fs::path& path);
+
+}  // namespace ws

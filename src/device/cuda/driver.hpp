@@ -1,0 +1,78 @@
+// The CUDA driver, opened at run time.
+#pragma once
+#include <cuda.h>
+
+#include "core/shared_library.hpp"
+
+namespace ws::cuda {
+
+struct Driver {
+  SharedLibrary library{"libcuda.so.1",
+                        "A GPU needs NVIDIA's driver, version 580 or later. Without one, use the emulator, or name a "
+                        "target to plan for."};
+  WS_IMPORT(cuInit);
+  WS_IMPORT(cuDriverGetVersion);
+  WS_IMPORT(cuGetErrorName);
+  WS_IMPORT(cuGetErrorString);
+  WS_IMPORT(cuDeviceGet);
+  WS_IMPORT(cuDeviceGetCount);
+  WS_IMPORT(cuDeviceGetName);
+  WS_IMPORT(cuDeviceGetAttribute);
+  WS_IMPORT(cuDevicePrimaryCtxRetain);
+  WS_IMPORT(cuCtxGetDevice);
+  WS_IMPORT(cuCtxPushCurrent);
+  WS_IMPORT(cuCtxPopCurrent);
+  WS_IMPORT(cuThreadExchangeStreamCaptureMode);
+  WS_IMPORT(cuLibraryLoadData);
+  WS_IMPORT(cuLibraryGetKernel);
+  WS_IMPORT(cuKernelGetFunction);
+  WS_IMPORT(cuKernelSetAttribute);
+  WS_IMPORT(cuLaunchKernelEx);
+  WS_IMPORT(cuTensorMapEncodeTiled);
+  WS_IMPORT(cuTensorMapEncodeIm2col);
+  WS_IMPORT(cuMemAlloc);
+  WS_IMPORT(cuMemFree);
+  WS_IMPORT(cuMemPoolCreate);
+  WS_IMPORT(cuMemPoolSetAttribute);
+  WS_IMPORT(cuMemAllocFromPoolAsync);
+  WS_IMPORT(cuMemFreeAsync);
+  WS_IMPORT(cuMemcpyHtoDAsync);
+  WS_IMPORT(cuMemcpyDtoHAsync);
+  WS_IMPORT(cuMemsetD8Async);
+  WS_IMPORT(cuStreamCreate);
+  WS_IMPORT(cuStreamDestroy);
+  WS_IMPORT(cuStreamSynchronize);
+  WS_IMPORT(cuStreamBeginCapture);
+  WS_IMPORT(cuStreamEndCapture);
+  WS_IMPORT(cuGraphInstantiateWithFlags);
+  WS_IMPORT(cuGraphUpload);
+  WS_IMPORT(cuGraphLaunch);
+  WS_IMPORT(cuGraphDestroy);
+  WS_IMPORT(cuGraphExecDestroy);
+  WS_IMPORT(cuEventCreate);
+  WS_IMPORT(cuEventDestroy);
+  WS_IMPORT(cuEventRecord);
+  WS_IMPORT(cuEventSynchronize);
+  WS_IMPORT(cuEventElapsedTime);
+
+  Driver();
+  /// Throws DeviceFault for an error that spoils the context, and Error for any other. `doing` completes "cannot".
+  void check(CUresult result, const char* doing) const;
+};
+
+/// Throws Error, saying what to install, if there is no usable driver or GPU.
+const Driver& driver();
+
+/// Makes a device current for a while. The caller's own context is used if it is on that device.
+class ContextScope {
+ public:
+  explicit ContextScope(CUdevice device);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
+}  // namespace ws::cuda

@@ -1,0 +1,188 @@
+#include <bit>
+#include <deque>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "device/cuda/queue.hpp"
+#include "jit/nvrtc.hpp"
+
+namespace ws {
+namespace cuda {
+namespace {
+
+Target describe(CUdevice device) {
+  const Driver& cu = driver();
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    cu.check(cu.cuDeviceGetAttribute(&value, which, device), "read the GPU's properties");
+    return value;
+  };
+  std::array<char, 256> name{};
+  cu.check(cu.cuDeviceGetName(name.data(), name.size(), device), "read the GPU's name");
+  Target target{.name = name.data(),
+                .sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                .shared_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+                .clock_ghz = 1e-6 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+                .memory_gbps = 2e-6 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                               attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
+  if (target.sm < 75) throw failure("{} is sm_{}, and warpsmith needs sm_75 or later", target.name, target.sm);
+  return target;
+}
+
+/// Lets set-up calls through while the caller is capturing a graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+class Gpu final : public Device {
+ public:
+  explicit Gpu(CUdevice device) : Device(describe(device)), device_(device), nvrtc_(target()) {}
+
+  bool is_emulator() const override { return false; }
+
+  TensorMap encode(const MapSpec& spec, Address address) const override {
+    const ContextScope scope(device_);
+    std::array<cuuint64_t, 5> extents{}, strides{};
+    std::array<cuuint32_t, 5> box{}, steps{1, 1, 1, 1, 1};
+    std::copy(spec.extents.begin(), spec.extents.end(), extents.begin());
+    std::copy(spec.strides.begin() + 1, spec.strides.end(), strides.begin());
+    std::copy(spec.box.begin(), spec.box.end(), box.begin());
+    const auto type = spec.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const auto swizzle = CUtensorMapSwizzle(std::bit_width(unsigned(spec.swizzle) / 32));
+    auto* pointer = reinterpret_cast<void*>(address);
+    CUtensorMap map;
+    if (spec.im2col) {
+      std::copy_n(spec.step.begin(), spec.rank - 2, steps.begin() + 1);
+      cu_.check(
+          cu_.cuTensorMapEncodeIm2col(&map, type, spec.rank, pointer, extents.data(), strides.data(), spec.lower.data(),
+                                      spec.upper.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                                      swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+          "describe an image to the copy engine");
+    } else {
+      cu_.check(cu_.cuTensorMapEncodeTiled(&map, type, spec.rank, pointer, extents.data(), strides.data(), box.data(),
+                                           steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                "describe a tensor to the copy engine");
+    }
+    return bit_cast<TensorMap>(map);
+  }
+
+  void launch(const Launch& launch) override {
+    const ContextScope scope(device_);
+    const Grid& grid = launch.grid;
+    std::array<CUlaunchAttribute, 2> attributes{};
+    CUlaunchConfig config{
+        unsigned(grid.blocks), 1, 1, unsigned(grid.threads), 1, 1, unsigned(grid.shared_bytes), CUstream(launch.stream),
+        attributes.data(),     0};
+    if (grid.cluster > 1) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes[config.numAttrs++].value.clusterDim = {unsigned(grid.cluster), 1, 1};
+    }
+    if (launch.dependent && target().sm >= 90) {
+      attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
+    }
+    void* arguments = launch.arguments;
+    cu_.check(cu_.cuLaunchKernelEx(&config, CUfunction(launch.kernel.handle), &arguments, nullptr), "launch a kernel");
+  }
+
+  Address allocate(size_t bytes) override {
+    const ContextScope scope(device_);
+    CUdeviceptr address = 0;
+    cu_.check(cu_.cuMemAlloc(&address, bytes), fmt::format("allocate {} on the GPU", format_bytes(bytes)).c_str());
+    return address;
+  }
+  void release(Address address) noexcept override { cu_.cuMemFree(address); }
+
+  Address allocate_on(Stream stream, size_t bytes) override {
+    const ContextScope scope(device_);
+    std::call_once(pool_made_, [&] { make_pool(); });
+    CUdeviceptr address = 0;
+    cu_.check(cu_.cuMemAllocFromPoolAsync(&address, bytes, pool_, CUstream(stream)), "allocate a workspace");
+    return address;
+  }
+  void release_on(Stream stream, Address address) noexcept override {
+    const ContextScope scope(device_);
+    cu_.cuMemFreeAsync(address, CUstream(stream));
+  }
+
+  std::unique_ptr<Queue> make_queue() override { return cuda::make_queue(device_); }
+
+ private:
+  const Compiler& compiler() const override { return nvrtc_; }
+
+  /// A library, unlike a module, serves every context. It is never unloaded: a caller's graph may still hold it.
+  std::shared_ptr<const Kernel> load(const std::string& entry, const Binary& binary) override {
+    const ContextScope scope(device_);
+    const RelaxedCapture relaxed;
+    CUlibrary library = nullptr;
+    CUkernel kernel = nullptr;
+    CUfunction function = nullptr;
+    cu_.check(cu_.cuLibraryLoadData(&library, binary.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+              "load a kernel");
+    cu_.check(cu_.cuLibraryGetKernel(&kernel, library, entry.c_str()), "find a kernel");
+    cu_.check(cu_.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, target().shared_per_block,
+                                       kernel, device_),
+              "give a kernel its shared memory");
+    cu_.check(cu_.cuKernelGetFunction(&function, kernel), "load a kernel");  // now, rather than in the first launch
+    return kernels_.emplace_back(std::make_shared<Kernel>(Kernel{entry, kernel}));
+  }
+
+  /// A pool of its own, because the default one gives its memory back at every synchronisation.
+  void make_pool() {
+    const RelaxedCapture relaxed;
+    CUmemPoolProps properties{};
+    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
+    cu_.check(cu_.cuMemPoolCreate(&pool_, &properties), "make a memory pool");
+    cuuint64_t kept_bytes = 128 << 20;
+    cu_.check(cu_.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes), "size a memory pool");
+  }
+
+  const Driver& cu_ = driver();
+  CUdevice device_;
+  Nvrtc nvrtc_;
+  std::vector<std::shared_ptr<const Kernel>> kernels_;
+  std::once_flag pool_made_;
+  CUmemoryPool pool_ = nullptr;
+};
+
+struct LazyGpu {
+  std::once_flag opened;
+  std::unique_ptr<Gpu> gpu;
+};
+
+}  // namespace
+}  // namespace cuda
+
+Device& gpu(int ordinal) {
+  const cuda::Driver& cu = cuda::driver();
+  // Never destroyed: other threads may still launch while the process exits.
+  static auto& gpus = *new std::deque<cuda::LazyGpu>([&] {
+    int count = 0;
+    cu.check(cu.cuDeviceGetCount(&count), "count the GPUs");
+    return count;
+  }());
+  if (ordinal == -1 && cu.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS) ordinal = 0;
+  if (ordinal < 0 || ordinal >= int(gpus.size()))
+    throw bad_input("there is no GPU {}: this machine has {}, numbered from 0", ordinal, gpus.size());
+  cuda::LazyGpu& entry = gpus[ordinal];
+  std::call_once(entry.opened, [&] {
+    CUdevice device = 0;
+    cu.check(cu.cuDeviceGet(&device, ordinal), "open the GPU");
+    entry.gpu = std::make_unique<cuda::Gpu>(device);
+  });
+  return *entry.gpu;
+}
+
+}  // namespace ws

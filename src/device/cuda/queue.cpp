@@ -1,0 +1,98 @@
+#include "device/cuda/queue.hpp"
+
+namespace ws::cuda {
+namespace {
+
+template <class Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, CUresult (*)(Handle)>;
+
+Owned<CUevent> make_event() {
+  CUevent event = nullptr;
+  driver().check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "make an event");
+  return {event, driver().cuEventDestroy};
+}
+
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(CUgraph graph, CUstream stream) : stream_(stream) {
+    CUgraphExec executable = nullptr;
+    cu_.check(cu_.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
+    executable_.reset(executable);
+    cu_.check(cu_.cuGraphUpload(executable, stream), "upload a graph");  // or the first replay would
+  }
+
+  void replay() override { cu_.check(cu_.cuGraphLaunch(executable_.get(), stream_), "launch a graph"); }
+
+  double timed_replay_us() override {
+    cu_.check(cu_.cuEventRecord(start_.get(), stream_), "record an event");
+    replay();
+    cu_.check(cu_.cuEventRecord(stop_.get(), stream_), "record an event");
+    cu_.check(cu_.cuEventSynchronize(stop_.get()), "wait for a graph");
+    float milliseconds = 0;
+    cu_.check(cu_.cuEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read a timer");
+    return 1e3 * milliseconds;
+  }
+
+ private:
+  const Driver& cu_ = driver();
+  CUstream stream_;
+  Owned<CUgraphExec> executable_{nullptr, cu_.cuGraphExecDestroy};
+  Owned<CUevent> start_ = make_event(), stop_ = make_event();
+};
+
+class CudaQueue final : public Queue {
+ public:
+  explicit CudaQueue(CUdevice device) : scope_(device) {
+    CUstream stream = nullptr;
+    cu_.check(cu_.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "make a stream");
+    stream_.reset(stream);
+  }
+
+  Stream stream() const override { return stream_.get(); }
+
+  void upload(Address to, std::string_view bytes) override {
+    if (!bytes.empty())
+      cu_.check(cu_.cuMemcpyHtoDAsync(to, bytes.data(), bytes.size(), stream_.get()), "copy to the GPU");
+    wait();
+  }
+
+  std::string download(Address from, size_t bytes) override {
+    std::string result(bytes, '\0');
+    if (bytes > 0) cu_.check(cu_.cuMemcpyDtoHAsync(result.data(), from, bytes, stream_.get()), "copy from the GPU");
+    wait();
+    return result;
+  }
+
+  void set(Address to, u8 value, size_t bytes) override {
+    if (bytes > 0) cu_.check(cu_.cuMemsetD8Async(to, value, bytes, stream_.get()), "fill GPU memory");
+  }
+
+  void wait() override { cu_.check(cu_.cuStreamSynchronize(stream_.get()), "wait for the GPU"); }
+
+  std::unique_ptr<Graph> record(const std::function<void()>& launches) override {
+    cu_.check(cu_.cuStreamBeginCapture(stream_.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "begin a graph");
+    std::exception_ptr error;
+    try {
+      launches();
+    } catch (...) {
+      error = std::current_exception();  // the capture must end either way
+    }
+    CUgraph graph = nullptr;
+    const CUresult ended = cu_.cuStreamEndCapture(stream_.get(), &graph);
+    const Owned<CUgraph> owner(graph, cu_.cuGraphDestroy);
+    if (error) std::rethrow_exception(error);
+    cu_.check(ended, "end a graph");
+    return std::make_unique<CudaGraph>(graph, stream_.get());
+  }
+
+ private:
+  const Driver& cu_ = driver();
+  ContextScope scope_;
+  Owned<CUstream> stream_{nullptr, cu_.cuStreamDestroy};
+};
+
+}  // namespace
+
+std::unique_ptr<Queue> make_queue(CUdevice device) { return std::make_unique<CudaQueue>(device); }
+
+}  // namespace ws::cuda

@@ -1,0 +1,121 @@
+// What runs kernels: a GPU or the emulator.
+#pragma once
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+
+#include "core/recipe.hpp"
+#include "core/target.hpp"
+#include "jit/compiler.hpp"
+
+namespace ws {
+
+using Stream = void*;
+
+/// A kernel that is ready to launch.
+struct Kernel {
+  std::string entry;
+  void* handle = nullptr;
+};
+
+/// Memory that a launch may touch. Only the emulator holds it to that.
+struct Region {
+  Address address = 0;
+  size_t bytes = 0;
+  bool writable = false;
+};
+
+struct Launch {
+  const Kernel& kernel;
+  Grid grid;
+  void* arguments;
+  std::span<const Region> regions;
+  Stream stream = nullptr;
+  bool dependent = false;  ///< it may start while the stream's previous kernel finishes
+};
+
+/// Launches recorded once, to be replayed without the host's cost.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void replay() = 0;
+  /// Replays and waits.
+  virtual double timed_replay_us() = 0;
+};
+
+/// A stream of warpsmith's own. Work on it runs in order; `download` and `wait` throw DeviceFault if some faulted.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+  virtual Stream stream() const = 0;
+  virtual void upload(Address to, std::string_view bytes) = 0;
+  virtual std::string download(Address from, size_t bytes) = 0;
+  virtual void set(Address to, u8 value, size_t bytes) = 0;
+  virtual void wait() = 0;
+  virtual std::unique_ptr<Graph> record(const std::function<void()>& launches) = 0;
+};
+
+/// All its functions are thread-safe.
+class Device {
+ public:
+  explicit Device(Target target) : target_(std::move(target)) {}
+  virtual ~Device() = default;
+
+  const Target& target() const { return target_; }
+  /// The emulator computes results, never times.
+  virtual bool is_emulator() const = 0;
+  std::string name() const { return is_emulator() ? "emulator of " + target_.name : target_.name; }
+
+  /// Compiles and loads, unless that has been done. Sets `seconds`, if given, to the time that compiling took.
+  std::shared_ptr<const Kernel> kernel(const KernelSource& source, double* seconds = nullptr);
+
+  virtual TensorMap encode(const MapSpec& spec, Address address) const = 0;
+  virtual void launch(const Launch& launch) = 0;
+
+  virtual Address allocate(size_t bytes) = 0;
+  virtual void release(Address address) noexcept = 0;
+  /// The same, in the order of a stream's work.
+  virtual Address allocate_on(Stream stream, size_t bytes) = 0;
+  virtual void release_on(Stream stream, Address address) noexcept = 0;
+
+  /// The queue keeps the device current on this thread for as long as it lives.
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+
+ protected:
+  virtual const Compiler& compiler() const = 0;
+  virtual std::shared_ptr<const Kernel> load(const std::string& entry, const Binary& binary) = 0;
+
+ private:
+  Target target_;
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<const Kernel>> loaded_;
+};
+
+/// Memory on a device, aligned to 256 bytes.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Device& device, size_t bytes)
+      : address_(device.allocate(std::max<size_t>(bytes, 1))),
+        bytes_(bytes),
+        owner_(nullptr, [&device, address = address_](void*) { device.release(address); }) {}
+
+  Address address() const { return address_; }
+  size_t bytes() const { return bytes_; }
+  Region region() const { return {address_, bytes_, true}; }
+
+ private:
+  Address address_ = 0;
+  size_t bytes_ = 0;
+  std::shared_ptr<void> owner_;
+};
+
+/// GPU number `ordinal`, or for -1 that of the calling thread's context, else the first. Devices live for good.
+Device& gpu(int ordinal = -1);
+
+/// An emulator of `target`. The seed picks the order in which blocks, warps and copies take their turns.
+std::shared_ptr<Device> make_emulator(const Target& target, u64 seed = 0);
+
+}  // namespace ws

@@ -1,0 +1,63 @@
+#include "device/emulator/copy_engine.hpp"
+
+#include <algorithm>
+
+namespace ws::emulator {
+
+void CopyEngine::load(const Box& box, SharedMemory& to, MBarrier& barrier, std::string issuer) {
+  std::vector<u8> bytes(box.bytes());
+  for (size_t i = 0; i < box.rows.size(); ++i) {
+    const Box::Row& row = box.rows[i];
+    if (row.bytes > 0)
+      std::copy_n(global_.at(row.address, row.bytes, kChunk, false), row.bytes,
+                  &bytes[i * box.row_bytes + row.skipped]);
+  }
+  for (u32 offset = 0; offset < box.bytes(); offset += kChunk) to.begin_write(box.address_of(offset), kChunk, true);
+  loads_.push_back({box, std::move(bytes), &to, &barrier, std::move(issuer)});
+}
+
+bool CopyEngine::land_a_load(Scheduler& scheduler) {
+  if (loads_.empty()) return false;
+  std::rotate(loads_.begin(), loads_.begin() + scheduler.random(loads_.size()), loads_.end());
+  auto chosen = std::find_if(loads_.begin(), loads_.end(), [](const Load& load) { return load.barrier->is_awaited(); });
+  if (chosen == loads_.end()) chosen = loads_.begin();
+  const Load load = std::move(*chosen);
+  loads_.erase(chosen);
+  for (u32 offset = 0; offset < load.box.bytes(); offset += kChunk)
+    load.to->land(load.box.address_of(offset), &load.bytes[offset], kChunk);
+  try {
+    load.barrier->deliver(scheduler, load.box.bytes());
+  } catch (const Violation& violation) {
+    throw Violation("{}: {}", load.issuer, violation.what());
+  }
+  return true;
+}
+
+bool CopyEngine::is_loading_into(const SharedMemory& memory) const {
+  return std::any_of(loads_.begin(), loads_.end(), [&](const Load& load) { return load.to == &memory; });
+}
+
+void CopyEngine::store(const Box& box, SharedMemory& from) {
+  std::vector<u8> bytes(box.bytes());
+  for (u32 offset = 0; offset < box.bytes(); offset += kChunk)
+    std::copy_n(from.begin_read(box.address_of(offset), "TMA store"), kChunk, &bytes[offset]);
+  for (size_t i = 0; i < box.rows.size(); ++i) {
+    const Box::Row& row = box.rows[i];
+    if (row.bytes == 0) continue;
+    const u8* first = &bytes[i * box.row_bytes + row.skipped];
+    u8* to = global_.at(row.address, row.bytes, kChunk, true);
+    std::fill_n(to, row.bytes, kPoison);
+    stores_.push_back({to, {first, first + row.bytes}});
+  }
+}
+
+void CopyEngine::end_reads(const Box& box, SharedMemory& from) {
+  for (u32 offset = 0; offset < box.bytes(); offset += kChunk) from.end_read(box.address_of(offset));
+}
+
+void CopyEngine::land_stores() {
+  for (const Store& store : stores_) std::copy(store.bytes.begin(), store.bytes.end(), store.to);
+  stores_.clear();
+}
+
+}  // namespace ws::emulator

@@ -1,0 +1,44 @@
+#pragma once
+#include "abi/pack.hpp"
+#include "ptx/thread.cuh"
+
+namespace ws::ptx {
+
+template <class T>
+T load_global(Address from) {
+  T value;
+  machine->read_global(&value, from, sizeof(T));
+  return value;
+}
+template <class T>
+void store_global(Address to, const T& value) {
+  machine->write_global(to, &value, sizeof(T));
+}
+template <class T>
+T load_shared(u32 from) {
+  T value;
+  machine->read_shared(&value, from, sizeof(T));
+  return value;
+}
+template <class T>
+void store_shared(u32 to, const T& value) {
+  machine->write_shared(to, &value, sizeof(T));
+}
+
+template <bool Transposed = false>
+void load_matrices(u32 (&r)[4], u32 row) {
+  machine->load_matrices(r, row, Transposed);
+}
+inline void store_matrices(u32 row, const u32 (&r)[4]) { machine->store_matrices(row, r); }
+
+template <int Bytes>
+void copy_async(u32 to, Address from, bool valid) {
+  machine->copy_async(to, from, Bytes, valid);
+}
+inline void copy_async_commit() { machine->copy_async_commit(); }
+template <int Pending>
+void copy_async_wait() {
+  machine->copy_async_wait(Pending);
+}
+
+}  // namespace ws::ptx

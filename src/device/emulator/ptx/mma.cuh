@@ -1,0 +1,17 @@
+#pragma once
+#include "ptx/thread.cuh"
+
+namespace ws::ptx {
+
+template <Type T, class Sum>
+void mma(Sum (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+  static_assert(sizeof(Sum) == bytes_of(sum_type(T)));
+  machine->mma(T, d, a, b);
+}
+
+inline u32 round_to_tf32(u32 bits) {
+  const bool nan = (bits & 0x7fffffff) > 0x7f800000;
+  return (nan ? 0x7fffffff : bits + 0x1000) & 0xffffe000;
+}
+
+}  // namespace ws::ptx

@@ -1,0 +1,26 @@
+// The synchronous instructions that spread a matrix over a warp: ldmatrix, stmatrix and mma.sync.
+#pragma once
+#include "device/emulator/memory.hpp"
+#include "device/emulator/scheduler.hpp"
+
+namespace ws::emulator {
+
+struct MatrixRows {
+  u32 row;
+  std::array<u32, 4> registers;
+};
+
+void load_matrices(const Scheduler::Lanes<MatrixRows>& lanes, const SharedMemory& memory, bool transposed);
+void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, int first_thread);
+
+struct MmaOperands {
+  void* d;
+  const u32 *a, *b;
+};
+
+void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type);
+
+/// The value of each f16 or bf16 code.
+const float* half_values(Type type);
+
+}  // namespace ws::emulator

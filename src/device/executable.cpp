@@ -1,0 +1,34 @@
+#include "device/executable.hpp"
+
+#include "core/operands.hpp"
+
+namespace ws {
+
+Executable::Executable(Device& device, const Problem& problem, Recipe recipe)
+    : device_(&device), recipe_(std::move(recipe)) {
+  for (const Pass& pass : recipe_.passes) kernels_.push_back(device.kernel(pass.source));
+  for (const Operand& operand : needed_operands(problem)) spans_[operand.slot] = operand.span_bytes();
+  spans_[kWorkspace] = recipe_.workspace_bytes;
+}
+
+void Executable::run(const Addresses& addresses, Stream stream, bool dependent) const {
+  std::array<Region, kSlots> regions;
+  size_t count = 0;
+  for (int slot = 0; slot < kSlots; ++slot)
+    if (spans_[slot] > 0) regions[count++] = {addresses[slot], spans_[slot], slot == kOut || slot >= kFirstCopy};
+
+  alignas(TensorMap) std::array<std::byte, kMaxArgumentBytes> arguments;
+  for (size_t i = 0; i < kernels_.size(); ++i) {
+    const Pass& pass = recipe_.passes[i];
+    std::memcpy(arguments.data(), pass.arguments.data(), pass.arguments.size());
+    for (const Pass::Pointer& pointer : pass.pointers)
+      std::memcpy(&arguments[pointer.offset], &addresses[pointer.slot], sizeof(Address));
+    for (const Pass::Map& map : pass.maps) {
+      const TensorMap encoded = device_->encode(map.spec, addresses[map.slot]);
+      std::memcpy(&arguments[map.offset], &encoded, sizeof(encoded));
+    }
+    device_->launch({*kernels_[i], pass.grid, arguments.data(), {regions.data(), count}, stream, dependent});
+  }
+}
+
+}  // namespace ws

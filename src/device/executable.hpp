@@ -1,0 +1,23 @@
+#pragma once
+#include "device/device.hpp"
+
+namespace ws {
+
+/// A recipe whose kernels are loaded. Immutable, so any threads may run it at once.
+class Executable {
+ public:
+  Executable(Device& device, const Problem& problem, Recipe recipe);
+
+  size_t workspace_bytes() const { return recipe_.workspace_bytes; }
+
+  /// Launches, and neither allocates nor waits. The caller has checked the addresses.
+  void run(const Addresses& addresses, Stream stream, bool dependent = true) const;
+
+ private:
+  Device* device_;
+  Recipe recipe_;
+  std::vector<std::shared_ptr<const Kernel>> kernels_;
+  std::array<size_t, kSlots> spans_{};
+};
+
+}  // namespace ws

@@ -1,0 +1,113 @@
+// The direct family: pooling.
+#include <bit>
+
+#include "abi/pool.hpp"
+#include "core/operands.hpp"
+#include "core/types.hpp"
+#include "families/family.hpp"
+#include "families/spelling.hpp"
+
+namespace ws {
+namespace pool {
+namespace {
+
+constexpr i64 kLargestUnrolledWindow = 27;
+
+/// The most channels that both tensors let a thread move in one access.
+int widest_vector(const Problem& problem) {
+  i64 bits = problem.c | 16 / bytes_of(problem.dtype);
+  for (const Operand& operand : all_operands(problem)) {
+    bits |= operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1;
+    for (int axis = 0; axis < 4; ++axis)
+      if (operand.extents[axis] > 1) bits |= operand.steps[axis];
+  }
+  return int(bits & -bits);
+}
+
+i64 threads_for(const Problem& problem, const Config& config) {
+  return problem.n * problem.outputs(0) * problem.outputs(1) * problem.outputs(2) * (problem.c / config.vector) *
+         config.sharers;
+}
+
+KernelSource source_of(const Config& c) {
+  const std::string config = fmt::format(
+      ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {},\n"
+      "    .vector = {}, .sharers = {}, .window = {{{}, {}, {}}}",
+      spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.vector, c.sharers, c.window[0],
+      c.window[1], c.window[2]);
+  return KernelText{.entry = fmt::format("{}pool_{}", c.maximum ? "max" : "avg", name_of(c.input)),
+                    .includes = {"pool.cuh"},
+                    .space = "pool",
+                    .config = config,
+                    .threads = kThreads}
+      .source();
+}
+
+template <class Real>
+Recipe make_recipe(const Problem& problem, const Config& config) {
+  const std::vector<Operand> operands = all_operands(problem);
+  PassBuilder<Arguments<Real>> pass;
+  auto& args = pass.arguments;
+  pass.bind(args.x, kFirst);
+  pass.bind(args.y, kOut);
+  for (int axis = 0; axis < 5; ++axis) {
+    args.x_strides[axis] = operands.front().steps[axis] * bytes_of(config.input);
+    args.y_strides[axis] = operands.back().steps[axis] * bytes_of(config.out);
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    const ws::Axis& a = problem.axes[axis];
+    args.axes[axis] = {.outputs = Divisor::of(problem.outputs(axis)),
+                       .window = Divisor::of(a.window),
+                       .stride = int(a.stride),
+                       .dilation = int(a.dilation),
+                       .origin = int(-a.before),
+                       .limit = int(std::max(a.size + std::min(a.after, 0L), 0L)),
+                       .padded_end = int(a.size + a.after)};
+  }
+  const i64 threads = threads_for(problem, config);
+  args.count = threads / config.sharers;
+  args.channels = Divisor::of(problem.c / config.vector);
+  args.alpha = Real(problem.alpha);
+  return {{pass.finish(source_of(config), {ceil_div<i64>(threads, kThreads), kThreads})}};
+}
+
+double estimate_us(const Problem& problem, const Config& config, const Target& target) {
+  const double waves = double(threads_for(problem, config)) / (1024.0 * target.multiprocessors);
+  const auto loads = double(ceil_div<i64>(problem.terms(), config.sharers));
+  const double clocks = std::max(waves * 8 * (40 + loads * (10 + 2 * config.vector)), 600 * (1 + loads / 8));
+  return 2 + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem)) + 1e-4 * clocks / target.clock_ghz;
+}
+
+Proposal propose(const Request& request) {
+  const Problem& p = request.problem;
+  if (!p.is_pool()) return {.refusals = {"only pools"}};
+  const int alignment = request.pin.get("alignment", 16 / bytes_of(p.dtype));
+  const bool small = p.terms() <= kLargestUnrolledWindow;
+  Proposal proposal;
+  for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 32})) {
+    if (!std::has_single_bit(unsigned(alignment)) || !std::has_single_bit(unsigned(sharers)) || sharers > 32)
+      return {.refusals = {fmt::format("alignment and sharers (at most 32) are powers of two; got {} and {}", alignment,
+                                       sharers)}};
+    Config config{.input = storage_of(p.dtype),
+                  .out = p.out,
+                  .maximum = p.op == Op::maxpool,
+                  .zero_border = p.zero_border,
+                  .channels_last = p.channels_last,
+                  .vector = std::min(alignment, widest_vector(p)),
+                  .sharers = sharers};
+    config.wide = threads_for(p, config) / sharers > kMaxIndex;
+    for (int axis = 0; axis < 3 && small && sharers == 1; ++axis) config.window[axis] = int(p.axes[axis].window);
+    const auto make = p.dtype == Type::f64 ? make_recipe<double> : make_recipe<float>;
+    proposal.candidates.push_back({fmt::format("direct:alignment={},sharers={}", alignment, sharers),
+                                   estimate_us(p, config, request.target), [=] { return make(p, config); }});
+  }
+  keep_cheapest(proposal.candidates, 3, 4);
+  return proposal;
+}
+
+}  // namespace
+}  // namespace pool
+
+const Family kDirect{"direct", "alignment sharers", pool::propose};
+
+}  // namespace ws

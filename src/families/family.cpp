@@ -1,0 +1,47 @@
+#include "families/family.hpp"
+
+#include <fmt/format.h>
+
+#include "core/operands.hpp"
+#include "core/problem_text.hpp"
+
+namespace ws {
+namespace {
+
+constexpr std::array kFamilies{&kHopper, &kMma, &kDirect, &kSimt};
+constexpr std::string_view kNoKernel = "none";
+
+Proposal ask(const Family& family, const Request& request) {
+  if (const auto field = request.pin.field_outside(split_words(family.fields)))
+    return {.refusals = {fmt::format("has no field {}; its fields are {}", *field, family.fields)}};
+  return family.propose(request);
+}
+
+}  // namespace
+
+Proposal propose(const Request& request) {
+  const std::string& pinned = request.pin.family();
+  const bool empty = find_operand(all_operands(request.problem), kOut)->elements() == 0;
+  std::vector<std::string_view> names;
+  names.reserve(kFamilies.size());
+  for (const Family* family : kFamilies) names.push_back(family->name);
+  if (!pinned.empty() && !(empty && pinned == kNoKernel)) parse_word("kernel family", pinned, names);
+  if (empty) return {.candidates = {{std::string(kNoKernel), 0, [] { return Recipe{}; }}}};
+
+  Proposal all;
+  for (const Family* family : kFamilies) {
+    if (!pinned.empty() && pinned != family->name) continue;
+    Proposal proposal = ask(*family, request);
+    std::move(proposal.candidates.begin(), proposal.candidates.end(), std::back_inserter(all.candidates));
+    for (const std::string& refusal : proposal.refusals)
+      all.refusals.push_back(fmt::format("{}: {}", family->name, refusal));
+  }
+  if (all.candidates.empty())
+    throw bad_input("no kernel that matches {} can run {} on {}:\n  {}", quote(request.pin.text()),
+                    to_text(request.problem), request.target.name, fmt::join(all.refusals, "\n  "));
+  std::stable_sort(all.candidates.begin(), all.candidates.end(),
+                   [](const Candidate& a, const Candidate& b) { return a.cost_us < b.cost_us; });
+  return all;
+}
+
+}  // namespace ws

@@ -1,0 +1,59 @@
+// A family of kernels says which of its configurations can run a problem, or why none can.
+#pragma once
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/recipe.hpp"
+#include "core/target.hpp"
+#include "families/pin.hpp"
+
+namespace ws {
+
+/// Why something cannot be done, with the offending values; or nothing, if it can.
+using Refusal = std::optional<std::string>;
+
+struct Request {
+  Problem problem;
+  Target target;
+  Pin pin;
+  size_t max_workspace = SIZE_MAX;
+};
+
+struct Candidate {
+  std::string name;
+  double cost_us = 0;  ///< the analytic estimate
+  std::function<Recipe()> recipe;
+};
+
+struct Proposal {
+  std::vector<Candidate> candidates;
+  std::vector<std::string> refusals;  ///< of a family, or of one of its loaders
+};
+
+struct Family {
+  std::string_view name;
+  std::string_view fields;  ///< of its kernels' names, separated by spaces
+  Proposal (*propose)(const Request&);
+};
+
+extern const Family kHopper, kMma, kSimt, kDirect;
+
+/// Every family's candidates, cheapest first, and their refusals. Throws InputError if the pin leaves none.
+/// A problem with no output has one candidate, which launches nothing.
+Proposal propose(const Request& request);
+
+/// Keeps the `count` cheapest of `options`, less those that cost over `ratio` times the first.
+template <class Option>
+void keep_cheapest(std::vector<Option>& options, size_t count, double ratio) {
+  std::stable_sort(options.begin(), options.end(),
+                   [](const Option& a, const Option& b) { return a.cost_us < b.cost_us; });
+  size_t kept = 0;
+  while (kept < std::min(count, options.size()) && options[kept].cost_us <= ratio * options[0].cost_us) ++kept;
+  options.erase(options.begin() + long(kept), options.end());
+}
+
+}  // namespace ws

@@ -1,0 +1,215 @@
+// The configurations that the hopper family offers. Each choice takes its pinned value, or else a few good ones.
+#include <bit>
+#include <cmath>
+#include <memory>
+#include <set>
+
+#include "core/types.hpp"
+#include "families/hopper/hopper.hpp"
+#include "families/split.hpp"
+
+namespace ws {
+namespace hopper {
+namespace {
+
+constexpr size_t kMostCandidates = 64;
+constexpr double kSlowestCandidate = 1.8;
+constexpr int kMostStages = 16;
+
+struct Shape {
+  int tile_m, warps, teams, resident;
+  std::vector<int> widths;
+};
+
+const std::vector<Shape>& shapes() {
+  static const std::vector<Shape> all{
+      {128, 8, 1, 1, {256, 224, 192, 160, 128, 96, 64, 32}},
+      {256, 8, 1, 1, {160, 128, 96, 64, 32}},
+      {192, 12, 1, 1, {192, 128, 64}},
+      {128, 4, 2, 1, {160, 128, 96, 64, 32, 16}},
+      {256, 4, 2, 1, {64, 32, 16}},
+      {64, 4, 2, 1, {256, 192, 128, 96, 64}},
+      {64, 4, 1, 1, {128, 96, 64, 48, 32, 16}},
+      {64, 4, 1, 2, {192, 128, 96, 64, 32}},
+      {128, 4, 1, 2, {64}},
+  };
+  return all;
+}
+
+std::string name_of(const Option& option) {
+  const Config& c = option.config;
+  const std::string patch = c.load == Load::halo ? fmt::format("patch={}x{},", c.tile_m / c.patch_w, c.patch_w) : "";
+  return fmt::format(
+      "hopper:load={},tile={}x{}x{},{}warps={}x1x1,teams={},cluster={}x{},stages={},staging={},resident={},swizzle={},"
+      "split={}",
+      kLoaderNames[size_t(c.load)], c.tile_m, c.tile_n, c.tile_k, patch, c.warps, c.teams, c.cluster_m, c.cluster_n,
+      c.stages, c.staging, c.resident, option.swizzle, option.slices);
+}
+
+Refusal refuse_problem(const Request& request) {
+  const Problem& p = request.problem;
+  if (request.target.sm != 90) return fmt::format("wgmma needs sm_90; this GPU is sm_{}", request.target.sm);
+  if (p.is_pool()) return "multiplies matrices, and pooling has none";
+  if (!is_half(p.dtype)) return fmt::format("takes f16 or bf16; got {}", ws::name_of(p.dtype));
+  if (!is_half(p.out) && p.out != Type::f32)
+    return fmt::format("writes f16, bf16 or f32; got out={}", ws::name_of(p.out));
+  if (p.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", p.align);
+  if (p.terms() == 0) return "the sums are empty";
+  if (request.pin.get("warps", 1, 1) != 1 || request.pin.get("warps", 1, 2) != 1)
+    return "its warps lie along m alone: 4x1x1, 8x1x1 or 12x1x1";
+  return std::nullopt;
+}
+
+/// Walks one loader's choices, from the tile down to shared memory.
+class Search {
+ public:
+  Search(const Request& request, const Product& product, std::vector<Option>& options)
+      : request_(request), pin_(request.pin), product_(product), options_(options) {}
+
+  /// Adds the loader's options, or says why it has none.
+  Refusal run(Load load) {
+    if (Refusal refusal = refuse_loader(product_, load)) return refusal;
+    if (load != Load::halo && pin_.has("patch")) return "only the halo loader has a patch";
+    const size_t before = options_.size();
+    Config config = config_for(product_, load);
+    std::set<std::array<int, 5>> seen;
+    for (const Shape& shape : shapes()) {
+      config.tile_m = pin_.get("tile", shape.tile_m, 0);
+      config.warps = pin_.get("warps", shape.warps);
+      config.teams = pin_.get("teams", shape.teams);
+      config.resident = pin_.get("resident", shape.resident);
+      for (const int width : pin_.choices("tile", shape.widths, 1)) {
+        config.tile_n = width;
+        if (seen.insert({config.tile_m, width, config.warps, config.teams, config.resident}).second) try_tile(config);
+      }
+    }
+    return options_.size() > before ? std::nullopt : refusal_;
+  }
+
+ private:
+  /// Keeps the refusal of the choice that got furthest: it is the nearest to what a pin meant.
+  bool refused(int depth, Refusal refusal) {
+    if (!refusal) return false;
+    if (depth > refusal_depth_) refusal_depth_ = depth, refusal_ = std::move(refusal);
+    return true;
+  }
+
+  /// Narrower rows, where 64 channels would be largely zeros.
+  std::vector<int> depths(Load load) const {
+    const i64 channels = load == Load::matrix ? product_.k : product_.a.depth.extents[3];
+    if (channels <= 32) return {channels <= 16 ? 16 : 32};
+    if (channels < 256 && (channels - 1) % 64 < 32) return {64, 32};
+    return {64};
+  }
+
+  /// The patch that covers the image in the fewest tiles, and then loads the least border.
+  int best_patch_width(Config config) const {
+    std::pair<i64, int> least{INT64_MAX, 0};
+    int best = 8;
+    for (config.patch_w = 8; config.patch_w <= config.tile_m / 8; config.patch_w += 8) {
+      if (refuse_shape(config)) continue;
+      const std::pair cost{Cut(product_, config).blocks, Layout(config).patch_bytes};
+      if (cost <= least) least = cost, best = config.patch_w;
+    }
+    return best;
+  }
+
+  void try_tile(Config config) {
+    const std::vector<std::pair<int, int>> usual{{1, 1}, {2, 1}, {1, 2}};
+    const std::vector<std::pair<int, int>> pinned{{pin_.get("cluster", 1, 0), pin_.get("cluster", 1, 1)}};
+    for (const int depth : pin_.choices("tile", depths(config.load), 2)) {
+      config.tile_k = depth;
+      for (const auto& cluster : pin_.has("cluster") ? pinned : usual) {
+        std::tie(config.cluster_m, config.cluster_n) = cluster;
+        if (config.load == Load::halo) config.patch_w = pin_.get("patch", best_patch_width(config), 1);
+        if (refused(1, refuse_shape(config)) || refused(2, refuse_patch_height(config))) continue;
+        const Cut cut(product_, config);
+        const std::vector<int> splits =
+            config.load == Load::halo
+                ? pin_.choices("split", {1})
+                : split_choices(request_, product_, cut.blocks, cut.steps, request_.target.multiprocessors);
+        for (const int slices : splits) try_split({config, band_height(config, cut), slices}, cut);
+      }
+    }
+  }
+
+  Refusal refuse_patch_height(const Config& c) const {
+    if (!pin_.has("patch") || pin_.get("patch", 0) * c.patch_w == c.tile_m) return std::nullopt;
+    return fmt::format("patch={}x{} does not have the tile's {} pixels", pin_.get("patch", 0), c.patch_w, c.tile_m);
+  }
+
+  /// Makes the tiles in flight a square, which reads the fewest distinct rows and columns.
+  int band_height(const Config& c, const Cut& cut) const {
+    const double square = std::sqrt(double(request_.target.multiprocessors) * c.tile_n / c.tile_m) / c.cluster_m;
+    return pin_.get("swizzle",
+                    cut.clusters_n * c.cluster_n <= 8 ? 1 : int(std::bit_floor(unsigned(1.2 * square) | 1U)));
+  }
+
+  void try_split(Option option, const Cut& cut) {
+    Config& config = option.config;
+    if (option.slices > 1 && config.load == Load::halo) {
+      refused(3, "the halo loader cannot split a sum");
+      return;
+    }
+    if (refused(3, refuse_split(request_, product_, cut.blocks, cut.steps, option.slices))) return;
+    if (option.slices > 1) config.chain = {};
+    // Staging for the whole tile frees the warps soonest, and less of it leaves room for more stages.
+    const int boxes = Layout(config).boxes, least = boxes % 2 == 0 && boxes > 2 ? 2 : 1;
+    int stages = 0;
+    for (const int staging : pin_.choices("staging", {boxes, least, 1})) {
+      config.staging = staging;
+      config.stages = pin_.get("stages", stages_that_fit(config));
+      if (config.stages <= stages || refused(4, refuse_memory(config, request_.target))) continue;
+      option.cost_us = estimate_us(product_, option, request_.target);
+      options_.push_back(option);
+      stages = config.stages;
+      if (stages >= (staging == boxes ? 6 : 3)) break;
+    }
+  }
+
+  int stages_that_fit(Config config) const {
+    config.stages = 0;
+    const Layout fixed(config);
+    return std::clamp((shared_budget(config, request_.target) - fixed.total) / (fixed.stage_bytes + 16), 2,
+                      kMostStages);
+  }
+
+  const Request& request_;
+  const Pin& pin_;
+  const Product& product_;
+  std::vector<Option>& options_;
+  Refusal refusal_;
+  int refusal_depth_ = 0;
+};
+
+Proposal propose(const Request& request) {
+  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  // Where A is a plain matrix, gathering it gains nothing.
+  const bool matrix = request.problem.op == Op::gemm || !refuse_loader(*product, Load::matrix);
+  Proposal proposal;
+  std::vector<Option> options;
+  for (const int load : request.pin.choices("load", matrix ? std::vector{0} : std::vector{0, 1, 2})) {
+    const bool applies = request.problem.op == Op::conv || Load(load) == Load::matrix;
+    if (Refusal refusal =
+            applies ? Search(request, *product, options).run(Load(load)) : "it loads images, not matrices")
+      proposal.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
+  }
+  keep_cheapest(options, kMostCandidates, kSlowestCandidate);
+  for (const Option& option : options) {
+    const auto recipe = [product, option, target = request.target] {
+      return split_recipe(*product, option.slices,
+                          [&](const Product& part) { return make_pass(part, option, target); });
+    };
+    proposal.candidates.push_back({name_of(option), option.cost_us, recipe});
+  }
+  return proposal;
+}
+
+}  // namespace
+}  // namespace hopper
+
+const Family kHopper{"hopper", "load tile patch warps teams cluster stages staging resident swizzle split",
+                     hopper::propose};
+
+}  // namespace ws

@@ -1,0 +1,42 @@
+// The parts of the hopper family: tensor maps, the rules for a configuration, its cost and its launch.
+#pragma once
+#include "abi/hopper.hpp"
+#include "families/family.hpp"
+#include "families/product.hpp"
+
+namespace ws::hopper {
+
+/// A configuration, with the choices that are run-time arguments.
+struct Option {
+  Config config;
+  int swizzle = 1, slices = 1;
+  double cost_us = 0;
+};
+
+/// How a configuration cuts up a product. Tiles are counted in whole clusters.
+struct Cut {
+  i64 clusters_m, clusters_n, steps, blocks;
+
+  Cut(const Product& product, const Config& config);
+};
+
+/// Why the copy engine cannot reach the product's tensors through this loader.
+Refusal refuse_loader(const Product& product, Load load);
+
+/// Sets the fields that the product dictates: types, contiguous axes, window and epilogue.
+Config config_for(const Product& product, Load load);
+
+/// The first rule that a configuration breaks. `refuse_shape` leaves out shared memory, which needs the rest to hold.
+Refusal refuse_shape(const Config& config);
+Refusal refuse_memory(const Config& config, const Target& target);
+int shared_budget(const Config& config, const Target& target);
+
+double estimate_us(const Product& product, const Option& option, const Target& target);
+
+MapSpec map_of_a(const Product& product, const Config& config);
+MapSpec map_of_b(const Product& product, const Config& config);
+MapSpec map_of_sheet(const Product& product, const Sheet& sheet, const Config& config, i64 slices);
+
+Pass make_pass(const Product& product, const Option& option, const Target& target);
+
+}  // namespace ws::hopper

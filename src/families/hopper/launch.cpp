@@ -1,0 +1,107 @@
+// A configuration's source, arguments and grid.
+#include "core/types.hpp"
+#include "families/hopper/hopper.hpp"
+#include "families/spelling.hpp"
+
+namespace ws::hopper {
+namespace {
+
+/// Room for the most maps; a launch passes only those that its kernel has.
+using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies>;
+
+i64 channels_of(const Product& product, Load load) {
+  return load == Load::matrix ? product.k : product.a.depth.extents[3];
+}
+
+/// Positions along an axis, or the halo loader's patches.
+i64 places(const Product& product, const Config& config, int axis) {
+  const i64 outputs = product.slides[axis].outputs;
+  if (config.load != Load::halo || axis == 0) return outputs;
+  return ceil_div<i64>(outputs, axis == 2 ? config.patch_w : config.tile_m / config.patch_w);
+}
+
+KernelSource source_of(const Config& c) {
+  const std::string_view loader = kLoaderNames[size_t(c.load)];
+  const std::string config = fmt::format(
+      ".load = Load::{}, .input = {}, .tile_m = {}, .tile_n = {}, .tile_k = {}, .warps = {}, .teams = {},\n"
+      "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
+      "    .a_along_m = {}, .b_along_n = {}, .volume = {},\n"
+      "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
+      "    .chain = {}",
+      loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.teams, c.cluster_m, c.cluster_n, c.stages,
+      c.staging, c.resident, c.a_along_m, c.b_along_n, c.volume, c.patch_w, c.window_h, c.window_w, c.dilation_h,
+      c.dilation_w, spell(c.chain));
+  constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader"};
+  return KernelText{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
+                    .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
+                    .space = "hopper",
+                    .config = config,
+                    .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", kLoaders[size_t(c.load)]),
+                    .threads = Layout(c).threads,
+                    .resident = c.resident}
+      .source();
+}
+
+Params params_of(const Product& product, const Option& option) {
+  const Config& config = option.config;
+  const Cut cut(product, config);
+  const i64 taps = product.k / channels_of(product, config.load);
+  Params p{
+      .order = TileOrder::of(cut.clusters_m, cut.clusters_n, product.batch, cut.steps, option.slices, option.swizzle),
+      .m = int(product.m),
+      .n = int(product.n),
+      .taps = Divisor::of(taps),
+      .first_tap = product.flipped ? int(taps) - 1 : 0,
+      .tap_step = product.flipped ? -1 : 1,
+      .a_batch = int(product.a.batch_stride != 0),
+      .b_batch = int(product.b.batch_stride != 0),
+      .scalars = narrowed<float>(product.scalars)};
+  for (int axis = 0; axis < 3; ++axis) {
+    const Slide& slide = product.slides[axis];
+    p.axes[axis] = {Divisor::of(places(product, config, axis)), Divisor::of(slide.taps), int(slide.stride),
+                    int(slide.dilation), int(slide.origin)};
+  }
+  return p;
+}
+
+}  // namespace
+
+Cut::Cut(const Product& product, const Config& config) {
+  i64 tiles_m = ceil_div<i64>(product.m, config.tile_m);
+  if (config.load == Load::halo)
+    tiles_m = product.a.outer.extents[0] * places(product, config, 0) * places(product, config, 1) *
+              places(product, config, 2);
+  const i64 channels = channels_of(product, config.load);
+  clusters_m = ceil_div<i64>(tiles_m, config.cluster_m);
+  clusters_n = ceil_div<i64>(product.n, i64(config.tile_n) * config.cluster_n);
+  steps = product.k / channels * ceil_div<i64>(channels, config.tile_k);
+  blocks = product.batch * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
+}
+
+Pass make_pass(const Product& product, const Option& option, const Target& target) {
+  const Config& config = option.config;
+  const Layout layout(config);
+  PassBuilder<AllArguments> pass;
+  Params& p = pass.arguments.params = params_of(product, option);
+  const TensorMap* maps = pass.arguments.maps;
+  pass.bind(maps[kMapA], product.a.slot, map_of_a(product, config));
+  pass.bind(maps[kMapB], product.b.slot, map_of_b(product, config));
+  int next_map = kMapInputs;
+  for (const Sheet& sheet : product.sheets) {
+    if (sheet.is_vector()) {
+      Vector& vector = p.vectors[sheet.role - kFirstRead];
+      vector.stride = sheet.role == slot_of(Step::row_bias) ? sheet.rows.strides[3] : sheet.column_stride;
+      vector.batch_stride = sheet.batch_stride;
+      pass.bind(vector.address, sheet.slot);
+    } else {
+      const int map = sheet.role == kOut ? kMapOut : sheet.role == kC ? kMapC : next_map++;
+      pass.bind(maps[map], sheet.slot, map_of_sheet(product, sheet, config, option.slices));
+    }
+  }
+  const int cluster = config.cluster_m * config.cluster_n;
+  const i64 clusters = std::min(p.order.count, std::max(1, target.multiprocessors * config.resident / cluster));
+  return pass.finish(source_of(config), {clusters * cluster, layout.threads, cluster, layout.total},
+                     offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
+}
+
+}  // namespace ws::hopper

@@ -1,0 +1,190 @@
+// A product's tensors as tensor maps, and the copy engine's limits on them.
+#include <algorithm>
+
+#include "families/hopper/hopper.hpp"
+
+namespace ws::hopper {
+namespace {
+
+constexpr int kElement = 2;
+
+struct Dim {
+  i64 extent = 1, stride = 0;
+
+  bool contiguous(int element) const { return extent == 1 || stride == element; }
+};
+using Dims = std::vector<Dim>;
+
+/// An operand as a stack of matrices: batches, or a filter's taps.
+struct Stack {
+  Dim outer, depth, plane;
+
+  bool along_outer() const { return !depth.contiguous(kElement); }
+  Dims dims() const { return along_outer() ? Dims{outer, depth, plane} : Dims{depth, outer, plane}; }
+};
+
+Dim flat(const Coordinates& coordinates) { return {coordinates.size(), coordinates.single_stride().value_or(0)}; }
+
+Stack matrix_stack(const Product& product, const Factor& factor) {
+  return {flat(factor.outer), flat(factor.depth), {factor.batch_stride == 0 ? 1 : product.batch, factor.batch_stride}};
+}
+
+Stack b_stack(const Product& product, Load load) {
+  if (load == Load::matrix) return matrix_stack(product, product.b);
+  const Coordinates& depth = product.b.depth;
+  return {flat(product.b.outer),
+          {depth.extents[3], depth.strides[3]},
+          {product.k / depth.extents[3], std::abs(depth.single_stride(3).value_or(0))}};
+}
+
+bool is_volume(const Product& product) {
+  const Slide& d = product.slides[0];
+  return d.size > 1 || d.outputs > 1 || d.taps > 1 || d.origin != 0;
+}
+
+Dims image_dims(const Product& product, int axes) {
+  Dims dims{{product.a.depth.extents[3], product.a.depth.strides[3]}};
+  for (int axis = 2; axis >= 3 - axes; --axis)
+    dims.push_back({product.slides[axis].size, product.slides[axis].pixel_stride});
+  dims.push_back({product.a.outer.extents[0], product.image_stride});
+  return dims;
+}
+
+Dims sheet_dims(const Product& product, const Sheet& sheet, Load load, i64 slices) {
+  Dims dims{{product.n, sheet.column_stride}};
+  if (load != Load::halo) return {dims[0], flat(sheet.rows), {product.batch * slices, sheet.batch_stride}};
+  for (int i = 3; i >= 0; --i) dims.push_back({sheet.rows.extents[i], sheet.rows.strides[i]});
+  return dims;
+}
+
+Refusal refuse_dims(std::string_view tensor, const Dims& dims, int element) {
+  if (!dims[0].contiguous(element))
+    return fmt::format("TMA needs {} contiguous along a matrix axis or the channels; its stride is {} bytes", tensor,
+                       dims[0].stride);
+  for (size_t i = 1; i < dims.size(); ++i) {
+    if (dims[i].extent > 1 && (dims[i].stride <= 0 || dims[i].stride % 16 != 0))
+      return fmt::format("TMA needs strides that are positive multiples of 16 bytes; {} has one of {}", tensor,
+                         dims[i].stride);
+  }
+  return std::nullopt;
+}
+
+/// The last position from which a window starts, relative to the image's last.
+i64 upper_corner(const Slide& s) { return s.origin + (s.outputs - 1) * s.stride - (s.size - 1); }
+
+Refusal refuse_im2col(const Product& product) {
+  const i64 range = is_volume(product) ? 16 : 128;
+  for (const Slide& s : product.slides) {
+    if (s.stride > 8) return fmt::format("TMA's im2col mode steps at most 8 pixels; the stride is {}", s.stride);
+    if (std::min(s.origin, upper_corner(s)) < -range || std::max(s.origin, upper_corner(s)) >= range)
+      return fmt::format(
+          "TMA's im2col mode needs windows to start within {} of the image's edges; they are {} and {} off", range,
+          s.origin, upper_corner(s));
+    if ((s.taps - 1) * s.dilation >= 2 * range)
+      return fmt::format("TMA's im2col mode shifts by less than {}; the window spans {}", 2 * range,
+                         (s.taps - 1) * s.dilation + 1);
+  }
+  return std::nullopt;
+}
+
+Refusal refuse_halo(const Product& product) {
+  constexpr i64 kWidestWindow = 32;
+  const Slide &h = product.slides[1], &w = product.slides[2];
+  if (h.stride != 1 || w.stride != 1)
+    return fmt::format("taps are shifts of one patch, which needs stride=1; got {}x{}", h.stride, w.stride);
+  if (h.taps * w.taps == 1) return "a window of one pixel has no taps to share a patch";
+  if (const i64 span = std::max((h.taps - 1) * h.dilation, (w.taps - 1) * w.dilation) + 1; span > kWidestWindow)
+    return fmt::format("a patch's border allows windows that span {} pixels; this spans {}", kWidestWindow, span);
+  return std::nullopt;
+}
+
+Refusal refuse_image(const Product& product, Load load) {
+  if (!product.pixels_are_rows) return "wgrad sums over pixels, which only the matrix loader does, for 1x1 filters";
+  if (product.batch > 1) return fmt::format("needs groups=1; got {}", product.batch);
+  if (product.resample != Resample::none) return "TMA can neither upsample nor spread out a strided gradient";
+  if (!product.b.depth.single_stride(3)) return "the filter's taps must be evenly spaced in memory";
+  for (const Slide& slide : product.slides)
+    if (slide.size == 0) return "the image is empty";
+  if (Refusal refusal = load == Load::halo ? refuse_halo(product) : refuse_im2col(product)) return refusal;
+  return refuse_dims("the image", image_dims(product, 3), kElement);
+}
+
+Refusal refuse_matrix(const Product& product) {
+  for (const Factor* factor : {&product.a, &product.b}) {
+    if (product.checked_axes > 0 || factor->offset != 0 || !factor->outer.single_stride() ||
+        !factor->depth.single_stride())
+      return "only a 1x1 convolution without stride or padding, on evenly spaced pixels, is a plain matrix product";
+  }
+  return refuse_dims("A", matrix_stack(product, product.a).dims(), kElement);
+}
+
+MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
+  MapSpec spec{.element_bytes = element, .rank = int(dims.size()), .box = box, .swizzle = box[0] * element};
+  for (size_t i = 0; i < dims.size(); ++i) {
+    spec.extents[i] = dims[i].extent;
+    spec.strides[i] = dims[i].extent == 1 ? 16 : dims[i].stride;  // unused, but the driver checks it
+  }
+  return spec;
+}
+
+MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {
+  return spec_of(stack.dims(), kElement, {row_bytes / kElement, (stack.along_outer() ? tile_k : extent) / sharers, 1});
+}
+
+}  // namespace
+
+Refusal refuse_loader(const Product& product, Load load) {
+  if (Refusal refusal = load == Load::matrix ? refuse_matrix(product) : refuse_image(product, load)) return refusal;
+  if (Refusal refusal = refuse_dims("B", b_stack(product, load).dims(), kElement)) return refusal;
+  for (const Sheet& sheet : product.sheets) {
+    if (sheet.is_vector()) continue;
+    const char* name = sheet.role == kOut ? "the result" : "a tensor of the epilogue";
+    if (load != Load::halo && !sheet.rows.single_stride())
+      return fmt::format("the pixels of {} must be evenly spaced", name);
+    if (Refusal refusal = refuse_dims(name, sheet_dims(product, sheet, load, 1), bytes_of(sheet.type))) return refusal;
+  }
+  return std::nullopt;
+}
+
+Config config_for(const Product& product, Load load) {
+  Config config{.load = load, .input = product.input, .chain = product.chain};
+  config.a_along_m = load == Load::matrix && matrix_stack(product, product.a).along_outer();
+  config.b_along_n = b_stack(product, load).along_outer();
+  config.volume = load == Load::im2col && is_volume(product);
+  if (load == Load::halo) {
+    const Slide &h = product.slides[1], &w = product.slides[2];
+    config.window_h = int(h.taps), config.dilation_h = h.taps > 1 ? int(h.dilation) : 1;
+    config.window_w = int(w.taps), config.dilation_w = w.taps > 1 ? int(w.dilation) : 1;
+  }
+  return config;
+}
+
+MapSpec map_of_a(const Product& product, const Config& config) {
+  const Layout layout(config);
+  if (config.load == Load::matrix)
+    return stack_spec(matrix_stack(product, product.a), config.tile_m, config.tile_k, layout.a_row, config.cluster_n);
+  if (config.load == Load::halo)
+    return spec_of(image_dims(product, 3), kElement, {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});
+  const int axes = config.volume ? 3 : 2;
+  MapSpec spec = spec_of(image_dims(product, axes), kElement, {config.tile_k, config.tile_m / config.cluster_n});
+  spec.im2col = true;
+  for (int i = 0; i < axes; ++i) {
+    const Slide& slide = product.slides[2 - i];
+    spec.lower[i] = int(slide.origin), spec.upper[i] = int(upper_corner(slide)), spec.step[i] = int(slide.stride);
+  }
+  return spec;
+}
+
+MapSpec map_of_b(const Product& product, const Config& config) {
+  return stack_spec(b_stack(product, config.load), config.tile_n, config.tile_k, Layout(config).b_row,
+                    config.cluster_m);
+}
+
+MapSpec map_of_sheet(const Product& product, const Sheet& sheet, const Config& config, i64 slices) {
+  const int columns = Layout(config).box_columns;
+  const auto box =
+      config.load == Load::halo ? std::array{columns, 8, kBoxRows / 8, 1, 1} : std::array{columns, kBoxRows, 1, 0, 0};
+  return spec_of(sheet_dims(product, sheet, config.load, slices), bytes_of(sheet.type), box);
+}
+
+}  // namespace ws::hopper

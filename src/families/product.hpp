@@ -1,0 +1,83 @@
+// Any GEMM or convolution as a batch of matrix products, whose rows and terms each run over four coordinates.
+//
+//            rows            columns   terms             batch
+//   fprop    (n, d, h, w)    k         (t, r, s, c)      groups
+//   dgrad    (n, d, h, w)    c         (t, r, s, k)      groups
+//   wgrad    (t, r, s, c)    k         (n, d, h, w)      groups
+//
+// A is always the operand that the window slides over. All strides here are in bytes.
+#pragma once
+#include <optional>
+#include <vector>
+
+#include "abi/views.hpp"
+#include "core/problem.hpp"
+
+namespace ws {
+
+struct Coordinates {
+  std::array<i64, 4> extents{1, 1, 1, 1}, strides{};
+
+  i64 size() const { return extents[0] * extents[1] * extents[2] * extents[3]; }
+  /// The one stride that walks the first `count` coordinates in order, if there is one. 0 if they never move.
+  std::optional<i64> single_stride(int count = 4) const;
+  /// The stride of the innermost coordinate that moves.
+  i64 nearest_stride() const;
+};
+
+struct Factor {
+  Slot slot = kFirst;
+  i64 offset = 0, batch_stride = 0;
+  Coordinates outer, depth;
+};
+
+/// One axis of A: output p and tap r read position p * stride + r * dilation + origin, which is stored at
+/// position / factor.
+struct Slide {
+  i64 size = 1, outputs = 1, taps = 1, stride = 1, dilation = 1, origin = 0, factor = 1;
+  i64 pixel_stride = 0;
+};
+
+/// The result, or another tensor of the epilogue.
+struct Sheet {
+  Slot role = kOut, slot = kOut;  ///< they differ for partial sums, which go to the workspace
+  Type type = Type::f16;
+  Coordinates rows;
+  i64 column_stride = 0, batch_stride = 0;
+
+  bool is_vector() const { return role >= kFirstRead && role < slot_of(Step::residual); }
+};
+
+struct Product {
+  Type input = Type::f16;
+  int align = 16;
+  i64 m = 0, n = 0, k = 0, batch = 1;
+  Factor a, b;
+
+  std::array<Slide, 3> slides;
+  i64 image_stride = 0;
+  bool pixels_are_rows = true, flipped = false;
+  Resample resample = Resample::none;
+  int checked_axes = 0;  ///< the last axes, on which a window may leave the image; A's strides leave out any resampled
+
+  std::vector<Sheet> sheets;  ///< the result first
+  Chain chain;
+  Scalars<double> scalars;
+  double bytes = 0;  ///< the least that it must move
+
+  /// The same product, writing `slices` sets of raw sums to the workspace.
+  Product partial(i64 slices) const;
+  i64 partial_pitch() const { return round_up(n, 8L) * bytes_of(sum_type(input)); }
+  size_t partial_bytes(i64 slices) const;
+};
+
+Product lower_to_product(const Problem& problem);
+
+template <class Real>
+Scalars<Real> narrowed(const Scalars<double>& scalars) {
+  Scalars<Real> result{.alpha = Real(scalars.alpha), .beta = Real(scalars.beta)};
+  for (int i = 0; i < kMaxSteps; ++i) result.x[i] = Real(scalars.x[i]);
+  return result;
+}
+
+}  // namespace ws

@@ -1,0 +1,20 @@
+// Split-K, for every family: slices of the sum go to the workspace unrounded, and a second pass adds them in order
+// and applies the epilogue. No block waits for another, and the workspace may hold anything beforehand.
+#pragma once
+#include "families/family.hpp"
+#include "families/product.hpp"
+
+namespace ws {
+
+/// Counts of slices worth trying for `tiles` tiles of `steps` steps each, if `capacity` blocks fill the GPU.
+std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps, i64 capacity);
+
+Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices);
+
+/// The second pass's time; 0 for one slice.
+double split_cost_us(const Target& target, const Product& product, i64 slices);
+
+/// `first_pass` is given the product that it is to compute: the whole, or the partial sums.
+Recipe split_recipe(const Product& product, i64 slices, const std::function<Pass(const Product&)>& first_pass);
+
+}  // namespace ws

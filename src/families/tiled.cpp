@@ -1,0 +1,236 @@
+// The mma and simt families. They share a kernel, which takes any strides, and differ in its multiply.
+#include "abi/tiled.hpp"
+
+#include <bit>
+#include <cmath>
+#include <memory>
+#include <set>
+
+#include "core/types.hpp"
+#include "families/spelling.hpp"
+#include "families/split.hpp"
+#include "families/views.hpp"
+
+namespace ws {
+namespace tiled {
+namespace {
+
+struct Shape {
+  int tile_m, tile_n, warps_m, warps_n;
+};
+
+constexpr auto kMmaShapes = std::to_array<Shape>({{128, 128, 2, 4},
+                                                  {128, 128, 2, 2},
+                                                  {128, 64, 4, 2},
+                                                  {64, 128, 2, 4},
+                                                  {64, 64, 2, 2},
+                                                  {128, 32, 8, 1},
+                                                  {128, 16, 8, 1},
+                                                  {32, 64, 1, 4},
+                                                  {32, 32, 2, 2},
+                                                  {16, 64, 1, 4}});
+constexpr auto kSimtShapes =
+    std::to_array<Shape>({{128, 128, 4, 2}, {64, 64, 2, 2}, {128, 32, 4, 1}, {32, 32, 2, 1}, {16, 128, 1, 4}});
+
+struct Option {
+  Config config;
+  int alignment = 1, swizzle = 1, slices = 1;
+  double cost_us = 0;
+};
+
+struct Cut {
+  i64 tiles_m, tiles_n, steps, tiles;
+
+  Cut(const Product& product, const Config& c)
+      : tiles_m(ceil_div<i64>(product.m, c.tile_m)),
+        tiles_n(ceil_div<i64>(product.n, c.tile_n)),
+        steps(ceil_div<i64>(product.k, c.tile_k)),
+        tiles(product.batch * tiles_m * tiles_n) {}
+};
+
+int instruction_k(Type type) { return 32 / bytes_of(type); }
+
+/// The accesses that a thread makes to fetch one stage of an operand.
+int accesses(const Config& c, const SourceForm& form, int extent) {
+  return ceil_div(extent * c.tile_k, form.vector * Layout(c).threads);
+}
+
+/// A thread's registers, roughly: its sums, its fragments, and the places and values of what it gathers.
+int registers(const Config& c) {
+  const int words = bytes_of(sum_type(c.input)) / 4, warp_m = c.tile_m / c.warps_m, warp_n = c.tile_n / c.warps_n;
+  int count = 36 + words * warp_m * warp_n / 32 + (c.input == Type::tf32x3 ? 3 : words) * (warp_m + warp_n) / 4;
+  for (const auto& [form, extent] : {std::pair{c.a, c.tile_m}, std::pair{c.b, c.tile_n}})
+    count += accesses(c, form, extent) * (3 + form.axes + ceil_div(form.vector * bytes_of(c.input), 4));
+  return count;
+}
+
+Refusal refuse(const Config& c, const Target& target) {
+  for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n})
+    if (!std::has_single_bit(unsigned(value)) || value > 256)
+      return fmt::format("tile and warps are powers of two up to 256; got {}", value);
+  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? instruction_k(c.input) : 16 / bytes_of(c.input);
+  if (c.tile_m < 16 * c.warps_m || c.tile_n < width * c.warps_n || c.tile_k < depth)
+    return fmt::format("a warp takes at least 16x{}x{}, which {}x{} warps cannot in a tile of {}x{}x{}", width, depth,
+                       c.warps_m, c.warps_n, c.tile_m, c.tile_n, c.tile_k);
+  if (c.warps_m * c.warps_n > 16) return fmt::format("a block has at most 16 warps; got {}", c.warps_m * c.warps_n);
+  const Layout layout(c);
+  const int words = c.tile_m * c.tile_n * bytes_of(sum_type(c.input)) / 4 / layout.threads;
+  if (const int most = layout.threads > 256 ? 64 : 128; words > most)
+    return fmt::format("a {}x{} tile takes {} registers of each thread for sums, and the limit is {}", c.tile_m,
+                       c.tile_n, words, most);
+  if (c.stages < 2 || c.stages > 16) return fmt::format("the pipeline needs 2 to 16 stages, and has {}", c.stages);
+  if (layout.total > target.shared_per_block)
+    return fmt::format("{} stages take {} bytes of shared memory, and a block has {}", c.stages, layout.total,
+                       target.shared_per_block);
+  return std::nullopt;
+}
+
+double estimate_us(const Product& product, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Layout layout(c);
+  const Cut cut(product, c);
+  const int warps = c.warps_m * c.warps_n, used = registers(c);
+  const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
+  const double resident = std::clamp<double>(std::min(65536 / (std::min(used, 255) * layout.threads),
+                                                      (target.shared_per_block + 1024) / (layout.total + 1024)),
+                                             1, blocks);
+
+  // mma.sync reaches about 60% of the rate that Hopper's wgmma does.
+  const double rate =
+      c.tensor_cores ? target.tensor_rate(c.input) * (target.sm >= 90 ? 0.6 : 0.9) : 0.75 * target.scalar_rate(c.input);
+  const double multiply = double(c.tile_m) * c.tile_n * c.tile_k / rate;
+  const double shared = double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / 128;
+  const double gather =
+      warps / 4.0 * (accesses(c, c.a, c.tile_m) * (8 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 8 + 40);
+  const double step =
+      std::max({multiply, shared, layout.stage_bytes / 32.0, 700 / (resident * (c.stages - 1))}) + gather;
+  const double epilogue =
+      c.tile_m * c.tile_n / 128.0 * (4 + c.result.chain.size + 30.0 / c.result.vector) + 1500 / resident;
+  const double clocks =
+      blocks * (double(ceil_div<i64>(cut.steps, option.slices)) * step + epilogue) * (used > 232 ? 2 : 1);
+  return 2 + std::hypot(1e-3 * clocks / (0.85 * target.clock_ghz), 1e-3 * product.bytes / target.sustained_gbps()) +
+         split_cost_us(target, product, option.slices);
+}
+
+KernelSource source_of(const Config& c) {
+  const std::string config = fmt::format(
+      ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
+      "    .warps_m = {}, .warps_n = {}, .stages = {},\n    .a = {},\n    .b = {},\n    .result = {}",
+      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages, spell(c.a),
+      spell(c.b), spell(c.result));
+  return KernelText{
+      .entry = fmt::format("{}_{}_{}x{}", c.tensor_cores ? "mma" : "simt", name_of(c.input), c.tile_m, c.tile_n),
+      .includes = {"tiled.cuh", c.tensor_cores ? "mma/warp.cuh" : "mma/fma.cuh"},
+      .space = "tiled",
+      .config = config,
+      .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", c.tensor_cores ? "WarpMma" : "WarpFma"),
+      .threads = Layout(c).threads}
+      .source();
+}
+
+template <class Real>
+Pass make_pass(const Product& product, const Option& option) {
+  const Config& config = option.config;
+  const Cut cut(product, config);
+  PassBuilder<Arguments<Real>> pass;
+  auto& args = pass.arguments;
+  args.order = TileOrder::of(cut.tiles_m, cut.tiles_n, product.batch, cut.steps, option.slices, option.swizzle);
+  args.a = source_of_a(product, config.a);
+  args.b = source_of_b(product, config.b);
+  pass.bind(args.a.address, product.a.slot);
+  pass.bind(args.b.address, product.b.slot);
+  bind_result(pass, args.result, product, config.result);
+  const Layout layout(config);
+  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
+}
+
+std::string kernel_name(const Option& option) {
+  const Config& c = option.config;
+  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", instruction_k(c.input)) : "";
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},{}alignment={},swizzle={},split={}",
+                     c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages,
+                     instruction, option.alignment, option.swizzle, option.slices);
+}
+
+Refusal refuse_problem(const Request& request, bool tensor_cores) {
+  const Type type = request.problem.dtype;
+  const Pin& pin = request.pin;
+  if (request.problem.is_pool()) return "multiplies matrices, and pooling has none";
+  if (tensor_cores && request.target.tensor_rate(type) == 0)
+    return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
+  if (pin.get("instruction", 16, 0) != 16 || pin.get("instruction", 8, 1) != 8 ||
+      pin.get("instruction", instruction_k(type), 2) != instruction_k(type))
+    return fmt::format("the instruction for {} is 16x8x{}", name_of(type), instruction_k(type));
+  if (pin.get("warps", 1, 2) != 1) return "warps do not divide k; use split";
+  if (const int alignment = pin.get("alignment", 1);
+      !std::has_single_bit(unsigned(alignment)) || alignment * bytes_of(type) > 16)
+    return fmt::format("alignment is a power of two up to 16 bytes, which is {} for {}; got {}", 16 / bytes_of(type),
+                       name_of(type), alignment);
+  return std::nullopt;
+}
+
+/// The shapes of a family under the pin, with all but stages and the result's form set.
+std::vector<Config> configs_for(const Request& request, const Product& product, bool tensor_cores, int alignment) {
+  const Pin& pin = request.pin;
+  const int element = bytes_of(product.input);
+  Config c{.input = product.input, .tensor_cores = tensor_cores, .async = request.target.sm >= 80};
+  c.a = form_of_a(product, alignment), c.b = form_of_b(product, alignment);
+  const std::vector<int> depths =
+      tensor_cores ? std::vector{64 / element, 128 / element, 32 / element} : std::vector{16};
+  std::vector<Config> configs;
+  std::set<std::array<int, 5>> seen;
+  for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
+    c.tile_m = pin.get("tile", shape.tile_m, 0), c.tile_n = pin.get("tile", shape.tile_n, 1);
+    c.warps_m = pin.get("warps", shape.warps_m, 0), c.warps_n = pin.get("warps", shape.warps_n, 1);
+    for (const int depth : pin.choices("tile", depths, 2)) {
+      c.tile_k = depth;
+      if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n}).second) configs.push_back(c);
+    }
+  }
+  return configs;
+}
+
+template <bool TensorCores>
+Proposal propose(const Request& request) {
+  if (Refusal refusal = refuse_problem(request, TensorCores)) return {.refusals = {*refusal}};
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  const int alignment = request.pin.get("alignment", 16 / bytes_of(product->input));
+  const ResultForm whole = form_of_result(*product, alignment),
+                   partial = form_of_result(product->partial(2), alignment);
+  std::vector<Option> options;
+  Refusal first_refusal;
+  for (Config config : configs_for(request, *product, TensorCores, alignment)) {
+    const Cut cut(*product, config);
+    for (const int slices :
+         split_choices(request, *product, cut.tiles, cut.steps, 2L * request.target.multiprocessors)) {
+      config.result = slices > 1 ? partial : whole;
+      config.stages = request.pin.get("stages", config.async ? 3 : 2);
+      Refusal refusal = refuse(config, request.target);
+      if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices);
+      if (!first_refusal) first_refusal = refusal;
+      if (refusal) continue;
+      Option& option =
+          options.emplace_back(Option{config, alignment, request.pin.get("swizzle", cut.tiles_n > 8 ? 8 : 1), slices});
+      option.cost_us = estimate_us(*product, option, request.target);
+    }
+  }
+  if (options.empty()) return {.refusals = {first_refusal.value()}};
+  keep_cheapest(options, TensorCores ? 8 : 3, 1.8);
+  Proposal proposal;
+  for (const Option& option : options) {
+    const auto recipe = [product, option] {
+      const auto make = product->input == Type::f64 ? make_pass<double> : make_pass<float>;
+      return split_recipe(*product, option.slices, [&](const Product& part) { return make(part, option); });
+    };
+    proposal.candidates.push_back({kernel_name(option), option.cost_us, recipe});
+  }
+  return proposal;
+}
+
+}  // namespace
+}  // namespace tiled
+
+const Family kMma{"mma", "tile warps stages instruction alignment swizzle split", tiled::propose<true>};
+const Family kSimt{"simt", "tile warps stages alignment swizzle split", tiled::propose<false>};
+
+}  // namespace ws

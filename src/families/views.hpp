@@ -1,0 +1,35 @@
+// A product's tensors as the kernels that address them thread by thread see them.
+#pragma once
+#include "core/recipe.hpp"
+#include "families/product.hpp"
+
+namespace ws {
+
+/// The forms use vectors of at most `widest` elements.
+SourceForm form_of_a(const Product& product, int widest);
+SourceForm form_of_b(const Product& product, int widest);
+ResultForm form_of_result(const Product& product, int widest);
+
+Source source_of_a(const Product& product, const SourceForm& form);
+Source source_of_b(const Product& product, const SourceForm& form);
+
+Digits digits_of(const Coordinates& coordinates);
+View view_of(const Sheet& sheet, bool flat);
+
+/// Fills in `result`, a field of the pass's arguments.
+template <class Arguments, class Real>
+void bind_result(PassBuilder<Arguments>& pass, Result<Real>& result, const Product& product, const ResultForm& form) {
+  result.rows = digits_of(product.sheets[0].rows);
+  result.columns = int(product.n);
+  result.scalars = narrowed<Real>(product.scalars);
+  for (const Sheet& sheet : product.sheets) {
+    View& view = sheet.role == kOut        ? result.out
+                 : sheet.role == kC        ? result.c
+                 : sheet.role < kFirstCopy ? result.reads[sheet.role - kFirstRead]
+                                           : result.copies[sheet.role - kFirstCopy];
+    view = view_of(sheet, form.flat);
+    pass.bind(view.address, sheet.slot);
+  }
+}
+
+}  // namespace ws

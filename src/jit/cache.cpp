@@ -1,0 +1,93 @@
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <chrono>
+#include <optional>
+
+#include "core/error.hpp"
+#include "core/system.hpp"
+#include "jit/compiler.hpp"
+
+namespace ws {
+namespace {
+
+/// An entry is this, the code, and a checksum of both.
+struct Header {
+  XXH128_hash_t key;
+  int registers, spilled_bytes;
+};
+
+/// Entries are code that this process will run, so nobody else may be able to put them there.
+bool trusted(const fs::path& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) return false;
+  if ((status.st_uid == geteuid() || status.st_uid == 0) && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0) return true;
+  warn(fmt::format("not using {}, which another user owns or may write to. See chown and chmod go-w.", path.string()));
+  return false;
+}
+
+/// Empty if there is none to use.
+fs::path cache_folder() {
+  const fs::path home = home_folder();
+  if (home.empty()) return {};
+  fs::path folder = home / "kernels";
+  std::error_code ignored;
+  fs::create_directories(home, ignored);
+  mkdir(folder.c_str(), S_IRWXU | S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH);
+  return trusted(folder) ? folder : fs::path();
+}
+
+std::string pack(const Header& header, const std::string& code) {
+  std::string entry(reinterpret_cast<const char*>(&header), sizeof(header));
+  entry += code;
+  const XXH64_hash_t checksum = XXH3_64bits(entry.data(), entry.size());
+  return entry.append(reinterpret_cast<const char*>(&checksum), sizeof(checksum));
+}
+
+std::optional<Binary> read_entry(const fs::path& path, XXH128_hash_t key) {
+  std::string entry;
+  try {
+    if (trusted(path)) entry = read_file(path);
+  } catch (const Error& error) {
+    warn(error.what());
+  }
+  constexpr size_t kOverhead = sizeof(Header) + sizeof(XXH64_hash_t);
+  if (entry.size() < kOverhead) return std::nullopt;
+  Header header{};
+  std::memcpy(&header, entry.data(), sizeof(header));
+  header.key = key;
+  Binary binary{entry.substr(sizeof(header), entry.size() - kOverhead), header.registers, header.spilled_bytes};
+  if (pack(header, binary.code) != entry) return std::nullopt;
+  return binary;
+}
+
+void write_entry(const fs::path& path, XXH128_hash_t key, const Binary& binary) {
+  try {
+    write_file(path, pack({key, binary.registers, binary.spilled_bytes}, binary.code));
+    chmod(path.c_str(), S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH);
+  } catch (const Error&) {
+    warn(fmt::format("cannot write to {}, so kernels will be compiled again next time", path.parent_path().string()));
+  }
+}
+
+}  // namespace
+
+Binary compile_cached(const Compiler& compiler, const KernelSource& source) {
+  const std::string expanded = compiler.expand(source), keyed = compiler.identity() + '\0' + expanded;
+  const XXH128_hash_t key = XXH3_128bits(keyed.data(), keyed.size());
+  const fs::path folder = cache_folder(), path = folder / fmt::format("{:016x}{:016x}", key.high64, key.low64);
+  if (!folder.empty())
+    if (std::optional<Binary> cached = read_entry(path, key)) return *cached;
+
+  const auto start = std::chrono::steady_clock::now();
+  Binary binary = compiler.compile(expanded);
+  binary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  log_line(fmt::format("compiled {} in {:.2f} s", source.entry, binary.seconds));
+  if (!folder.empty()) write_entry(path, key, binary);
+  return binary;
+}
+
+}  // namespace ws

@@ -1,0 +1,98 @@
+#include "measure/checker.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace ws {
+namespace {
+
+/// Past this, the reference kernel is quicker than the host, even counting its compile.
+constexpr double kMostHostFlops = 1e8;
+
+/// What a product loses before it is summed, relative to its size.
+double product_error(const Problem& problem) {
+  if (problem.is_pool()) return 0;
+  if (problem.dtype == Type::tf32 || is_fp8(problem.dtype)) return 0x1p-10;
+  return problem.dtype == Type::tf32x3 ? 0x1p-19 : 0;
+}
+
+std::string place_of(const Operand& operand, i64 offset) {
+  if (offset < 0) return fmt::format("{} elements before its start", -offset);
+  if (offset >= operand.span()) return fmt::format("{} elements past its end", offset - operand.span() + 1);
+  std::vector<size_t> axes(operand.shape.size());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::sort(axes.begin(), axes.end(), [&](size_t a, size_t b) { return operand.strides[a] > operand.strides[b]; });
+  std::vector<i64> at(axes.size());
+  for (const size_t axis : axes) {
+    if (operand.shape[axis] > 1) at[axis] = std::min(offset / operand.strides[axis], operand.shape[axis] - 1);
+    offset -= at[axis] * operand.strides[axis];
+  }
+  return fmt::format("{} [{}]", offset == 0 ? "at" : "in the gap after", fmt::join(at, ", "));
+}
+
+}  // namespace
+
+expected::Rules rules_for(const Problem& problem, Data data) {
+  expected::Rules rules{problem.dtype, problem.chain(), problem.scalars()};
+  rules.sum_error = (4 + std::sqrt(double(problem.terms()))) * rules.epsilon() + product_error(problem);
+  if (is_integer(problem.dtype)) rules.exact_below = infinity();
+  else if (data == Data::integers) rules.exact_below = 2 / rules.epsilon();
+  return rules;
+}
+
+Checker::Checker(Device& device, Queue& queue, const Problem& problem, By by)
+    : device_(device),
+      queue_(queue),
+      kernels_(device, queue),
+      outputs_(device, queue, outputs_of(problem), problem.align) {
+  const bool small = std::max(problem.flops(), 20 * bytes_moved(problem)) <= kMostHostFlops;
+  const auto reference =
+      by == By::cpu || (by == By::size && (small || device.is_emulator())) ? cpu_reference : kernel_reference;
+  for (const Data data : {Data::integers, Data::normal}) {
+    const OperandSet inputs(device, queue, inputs_of(problem), problem.align);
+    kernels_.fill(inputs, problem, data, 1);
+    cases_.push_back({data, inputs, reference(device, queue, problem, data, inputs)});
+  }
+  queue.wait();
+}
+
+std::optional<std::string> Checker::check(const Executable& executable) const {
+  const Buffer workspace(device_, executable.workspace_bytes() + OperandSet::kGuardBytes);
+  for (const Case& test : cases_) {
+    Addresses addresses = test.inputs.addresses();
+    for (const Operand& output : outputs_.operands()) addresses[output.slot] = outputs_.addresses()[output.slot];
+    addresses[kWorkspace] = workspace.address();
+    outputs_.poison(queue_);
+    queue_.set(workspace.address(), expected::kPoison, workspace.bytes());
+    executable.run(addresses, queue_.stream());
+    for (const Operand& output : outputs_.operands()) {
+      const DataKernels::Mismatches found = kernels_.compare(output, outputs_, test.edges.low, test.edges.high);
+      if (found.count > 0) return describe(test, output, found);
+    }
+  }
+  const std::string guard =
+      queue_.download(workspace.address() + executable.workspace_bytes(), OperandSet::kGuardBytes);
+  if (guard.find_first_not_of(char(expected::kPoison)) != std::string::npos)
+    return "it wrote past the end of its workspace";
+  return std::nullopt;
+}
+
+std::string Checker::describe(const Case& test, const Operand& operand, DataKernels::Mismatches found) const {
+  const size_t element = bytes_of(operand.type);
+  const auto value_in = [&](const OperandSet& set) -> std::string {
+    const std::string bytes = queue_.download(set.addresses()[operand.slot] + found.first * element, element);
+    if (!is_integer(operand.type) && bytes == std::string(element, char(expected::kPoison))) return "unwritten";
+    u64 bits = 0;
+    std::memcpy(&bits, bytes.data(), element);
+    return fmt::to_string(from_bits(operand.type, bits));
+  };
+  const std::string low = value_in(test.edges.low), high = value_in(test.edges.high);
+  return fmt::format("on {} data, {} of {}'s {} elements are wrong; the first, {}, is {} and should be {}",
+                     test.data == Data::integers ? "integer" : "random", found.count, operand.name, operand.elements(),
+                     place_of(operand, found.first), value_in(outputs_), low == high ? low : low + " to " + high);
+}
+
+}  // namespace ws

@@ -1,0 +1,35 @@
+#pragma once
+#include <optional>
+
+#include "device/executable.hpp"
+#include "measure/reference.hpp"
+
+namespace ws {
+
+/// Judges kernels for one problem, on integer-valued and on random data of its own.
+class Checker {
+ public:
+  enum class By { size, cpu, kernel };  ///< which reference
+
+  Checker(Device& device, Queue& queue, const Problem& problem, By by = By::size);
+
+  /// What is wrong with the executable's results, or nothing.
+  std::optional<std::string> check(const Executable& executable) const;
+
+ private:
+  struct Case {
+    Data data;
+    OperandSet inputs;
+    Edges edges;
+  };
+
+  std::string describe(const Case& test, const Operand& operand, DataKernels::Mismatches found) const;
+
+  Device& device_;
+  Queue& queue_;
+  DataKernels kernels_;
+  OperandSet outputs_;
+  std::vector<Case> cases_;
+};
+
+}  // namespace ws

@@ -1,0 +1,102 @@
+#include "measure/operand_set.hpp"
+
+#include <cmath>
+
+#include "abi/measure.hpp"
+#include "core/error.hpp"
+
+namespace ws {
+namespace {
+
+KernelSource data_kernel(const char* name, const char* arguments) {
+  return {name, fmt::format("#include \"measure/data.cuh\"\n"
+                            "namespace ws::measure {{\n"
+                            "WS_KERNEL({0}, {1}, kThreads, 1) {{ run(arguments); }}\n"
+                            "}}\n",
+                            name, arguments)};
+}
+
+void choose_values(measure::FillArguments& fill, const Problem& problem, Slot slot, Data data) {
+  fill.integers = data == Data::integers || is_integer(fill.type);
+  if (fill.integers) {
+    // Among few values, nearly every window would hold the largest.
+    const float reach = data == Data::normal || problem.is_pool() ? 100 : 2;
+    fill.low = fill.type == Type::u8 ? 0 : -reach;
+    fill.high = fill.low + 2 * reach;
+  } else {
+    const bool weights = slot == kSecond && !is_fp8(fill.type);
+    fill.high = weights ? 1 / std::sqrt(float(std::max(problem.terms(), 1L))) : 1;
+  }
+}
+
+std::vector<Operand> select(const Problem& problem, bool outputs) {
+  std::vector<Operand> operands = needed_operands(problem);
+  std::erase_if(operands, [&](const Operand& operand) { return operand.is_output() != outputs; });
+  return operands;
+}
+
+}  // namespace
+
+OperandSet::OperandSet(Device& device, Queue& queue, std::vector<Operand> operands, int align)
+    : operands_(std::move(operands)) {
+  size_t end = 0;
+  for (const Operand& operand : operands_) {
+    const size_t skew = align < 16 ? std::max(align, bytes_of(operand.type)) : 0;
+    addresses_[operand.slot] = round_up<size_t>(end, 1024) + kGuardBytes + skew;
+    end = addresses_[operand.slot] + operand.span_bytes() + kGuardBytes;
+  }
+  buffer_ = Buffer(device, end);
+  for (const Operand& operand : operands_) addresses_[operand.slot] += buffer_.address();
+  poison(queue);
+}
+
+void OperandSet::poison(Queue& queue) const { queue.set(buffer_.address(), expected::kPoison, buffer_.bytes()); }
+
+DataKernels::DataKernels(Device& device, Queue& queue)
+    : device_(device),
+      queue_(queue),
+      fill_(device.kernel(data_kernel("fill", "FillArguments"))),
+      compare_(device.kernel(data_kernel("compare", "CompareArguments"))),
+      tallies_(device, measuring_grid(device, INT32_MAX).blocks * measure::kThreads * sizeof(measure::Mismatches)) {}
+
+void DataKernels::fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const {
+  const Region region = set.region();
+  for (const Operand& operand : set.operands()) {
+    if (operand.is_output()) continue;
+    measure::FillArguments args{set.addresses()[operand.slot], operand.span(), seed * kSlots + operand.slot,
+                                operand.type};
+    choose_values(args, problem, operand.slot, data);
+    device_.launch({*fill_, measuring_grid(device_, args.count), &args, {&region, 1}, queue_.stream()});
+  }
+}
+
+DataKernels::Mismatches DataKernels::compare(const Operand& operand, const OperandSet& got, const OperandSet& low,
+                                             const OperandSet& high) const {
+  const i64 guard = i64(OperandSet::kGuardBytes) / bytes_of(operand.type);
+  const auto start = [&](const OperandSet& set) { return set.addresses()[operand.slot] - OperandSet::kGuardBytes; };
+  measure::CompareArguments args{start(got),  start(low), start(high), tallies_.address(), operand.span() + 2 * guard,
+                                 operand.type};
+  const Grid grid = measuring_grid(device_, args.count);
+  const std::array regions{got.region(), low.region(), high.region(), tallies_.region()};
+  device_.launch({*compare_, grid, &args, regions, queue_.stream()});
+
+  const std::string tallies =
+      queue_.download(tallies_.address(), grid.blocks * grid.threads * sizeof(measure::Mismatches));
+  Mismatches total{0, INT64_MAX};
+  for (size_t at = 0; at < tallies.size(); at += sizeof(measure::Mismatches)) {
+    measure::Mismatches tally;
+    std::memcpy(&tally, &tallies[at], sizeof(tally));
+    if (tally.count > 0) total = {total.count + tally.count, std::min(total.first, tally.first - guard)};
+  }
+  return total;
+}
+
+Grid measuring_grid(const Device& device, i64 items) {
+  const i64 most = device.is_emulator() ? 1 : 4 * device.target().multiprocessors;
+  return {std::clamp(ceil_div<i64>(items, measure::kThreads), 1L, most), measure::kThreads};
+}
+
+std::vector<Operand> outputs_of(const Problem& problem) { return select(problem, true); }
+std::vector<Operand> inputs_of(const Problem& problem) { return select(problem, false); }
+
+}  // namespace ws

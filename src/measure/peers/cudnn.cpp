@@ -1,0 +1,232 @@
+#include "core/error.hpp"
+#include "measure/peers/peers.hpp"
+
+#ifndef WS_HAS_CUDNN
+
+std::vector<ws::Contender> ws::cudnn_contenders(Device& /*device*/, const Problem& /*problem*/, Stream /*stream*/) {
+  throw failure("this build had no cuDNN headers. Run `scripts/setup.sh --peers` and build again.");
+}
+
+#else
+#include "core/system.hpp"
+#include "measure/peers/cudnn_backend.hpp"
+
+namespace ws {
+namespace {
+
+using cudnn::Descriptor;
+
+/// Below this many suggestions, cuDNN's general engines are tried as well.
+constexpr size_t kFewSuggestions = 10;
+
+enum class Route {
+  plain,
+  in_place,  ///< beta = 1: the residual is the output's old value
+  fused,     ///< convolution, add, bias and relu, which is the pattern that cuDNN has tuned kernels for
+};
+
+cudnnDataType_t data_type(Type type) {
+  constexpr std::array kTypes{CUDNN_DATA_HALF,     CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
+                              CUDNN_DATA_FLOAT,    CUDNN_DATA_DOUBLE,   CUDNN_DATA_INT8,  CUDNN_DATA_UINT8,
+                              CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_INT32};
+  return kTypes[size_t(type)];
+}
+
+/// A peer problem as a cuDNN operation graph. A tensor's id is its slot. cuDNN has no 1-D form, so that gets h = 1.
+class OperationGraph {
+ public:
+  OperationGraph(const Problem& problem, Route route)
+      : p_(problem), operands_(needed_operands(problem)), first_axis_(problem.rank == 3 ? 0 : 1) {
+    const Operand& out = *find_operand(operands_, kOut);
+    if (problem.is_pool()) {
+      operations_.push_back(pooling());
+    } else if (route == Route::fused) {
+      Operand bias = out;
+      bias.slot = slot_of(Step::bias), bias.extents = {1, 1, 1, 1, out.extents[4]};
+      bias.steps = problem.channels_last ? Five{out.extents[4], out.extents[4], out.extents[4], out.extents[4], 1}
+                                         : Five{out.extents[4], 1, 1, 1, 1};
+      const Descriptor sums = intermediate(out, 0), added = intermediate(out, 1), biased = intermediate(out, 2);
+      operations_ = {convolution(sums, 0), pointwise(CUDNN_POINTWISE_ADD, sums, tensor(operands_.back()), added),
+                     pointwise(CUDNN_POINTWISE_ADD, added, tensor(bias), biased),
+                     pointwise(CUDNN_POINTWISE_RELU_FWD, biased, std::nullopt, tensor(out))};
+    } else {
+      operations_.push_back(convolution(tensor(out), route == Route::in_place ? 1 : 0));
+    }
+  }
+
+  Descriptor finish() const {
+    return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, cudnn::api().handle)
+        .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
+        .finalize();
+  }
+
+  const std::vector<i64>& slots() const { return slots_; }
+
+ private:
+  template <class Get>
+  std::vector<i64> per_axis(const Get& get) const {
+    std::vector<i64> values;
+    for (int axis = first_axis_; axis < 3; ++axis) values.push_back(get(p_.axes[axis]));
+    return values;
+  }
+
+  Descriptor describe(const Operand& operand, Type type, i64 id, bool is_virtual) const {
+    std::vector<i64> extents{operand.extents[0], operand.extents[4]}, strides{operand.steps[0], operand.steps[4]};
+    for (int axis = 1 + first_axis_; axis < 4; ++axis) {
+      extents.push_back(operand.extents[axis]);
+      strides.push_back(operand.steps[axis] != 0 ? operand.steps[axis] : operand.extents[3] * operand.steps[3]);
+    }
+    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(type))
+        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
+        .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
+        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {p_.align < 16 ? p_.align : 32})
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
+        .finalize();
+  }
+  Descriptor tensor(const Operand& operand) {
+    return describe(operand, operand.type, slots_.emplace_back(operand.slot), false);
+  }
+  Descriptor intermediate(const Operand& like, int index) const {
+    return describe(like, real_type(), kSlots + index, true);
+  }
+  Type real_type() const { return p_.dtype == Type::f64 ? Type::f64 : Type::f32; }
+
+  Descriptor convolution(const Descriptor& out, double beta) {
+    const Descriptor geometry =
+        Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(sum_type(p_.dtype)))
+            .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
+                 p_.flip ? CUDNN_CONVOLUTION : CUDNN_CROSS_CORRELATION)
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {3 - first_axis_})
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, per_axis([](const Axis& a) { return a.before; }))
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, per_axis([](const Axis& a) { return a.after; }))
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, per_axis([](const Axis& a) { return a.dilation; }))
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, per_axis([](const Axis& a) { return a.stride; }))
+            .finalize();
+    struct Names {
+      cudnnBackendDescriptorType_t operation;
+      cudnnBackendAttributeName_t first, second, out, geometry, alpha, beta;
+    };
+#define WS_NAMES(operation, kind, first, second, out)                                                                \
+  Names {                                                                                                            \
+    CUDNN_BACKEND_OPERATION_CONVOLUTION_##operation##_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_##first, \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_##second, CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_##out,         \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_CONV_DESC, CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_ALPHA,        \
+        CUDNN_ATTR_OPERATION_CONVOLUTION_##kind##_BETA                                                               \
+  }
+    constexpr std::array kNames{WS_NAMES(FORWARD, FORWARD, X, W, Y), WS_NAMES(BACKWARD_DATA, BWD_DATA, DY, W, DX),
+                                WS_NAMES(BACKWARD_FILTER, BWD_FILTER, X, DY, DW)};
+#undef WS_NAMES
+    const Names& names = kNames[size_t(p_.kind)];
+    Descriptor operation(names.operation);
+    operation.link(names.first, {tensor(operands_[kFirst])}).link(names.second, {tensor(operands_[kSecond])});
+    operation.link(names.out, {out}).link(names.geometry, {geometry});
+    if (p_.dtype == Type::f64)
+      operation.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0).set(names.beta, CUDNN_TYPE_DOUBLE, beta);
+    else operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F).set(names.beta, CUDNN_TYPE_FLOAT, float(beta));
+    return operation.finalize();
+  }
+
+  Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const std::optional<Descriptor>& b,
+                       const Descriptor& y) const {
+    const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(real_type()))
+                                    .finalize();
+    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+    operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
+        .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {x});
+    if (b) operation.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {*b});
+    return operation.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {y}).finalize();
+  }
+
+  Descriptor pooling() {
+    const bool maximum = p_.op == Op::maxpool;
+    const cudnnResampleMode_t mode = maximum          ? CUDNN_RESAMPLE_MAXPOOL
+                                     : p_.zero_border ? CUDNN_RESAMPLE_AVGPOOL_INCLUDE_PADDING
+                                                      : CUDNN_RESAMPLE_AVGPOOL_EXCLUDE_PADDING;
+    const Descriptor geometry =
+        Descriptor(CUDNN_BACKEND_RESAMPLE_DESCRIPTOR)
+            .set(CUDNN_ATTR_RESAMPLE_MODE, CUDNN_TYPE_RESAMPLE_MODE, mode)
+            .set(CUDNN_ATTR_RESAMPLE_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(real_type()))
+            .set(CUDNN_ATTR_RESAMPLE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN)
+            .set(CUDNN_ATTR_RESAMPLE_PADDING_MODE, CUDNN_TYPE_PADDING_MODE,
+                 maximum && !p_.zero_border ? CUDNN_NEG_INF_PAD : CUDNN_ZERO_PAD)
+            .set(CUDNN_ATTR_RESAMPLE_SPATIAL_DIMS, {3 - first_axis_})
+            .set(CUDNN_ATTR_RESAMPLE_WINDOW_DIMS, per_axis([](const Axis& a) { return a.window; }))
+            .set(CUDNN_ATTR_RESAMPLE_PRE_PADDINGS, per_axis([](const Axis& a) { return a.before; }))
+            .set(CUDNN_ATTR_RESAMPLE_POST_PADDINGS, per_axis([](const Axis& a) { return a.after; }))
+            .set(CUDNN_ATTR_RESAMPLE_STRIDES, per_axis([](const Axis& a) { return a.stride; }))
+            .finalize();
+    return Descriptor(CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC, {tensor(operands_.front())})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC, {tensor(operands_.back())})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC, {geometry})
+        .finalize();
+  }
+
+  const Problem& p_;
+  std::vector<Operand> operands_;
+  int first_axis_;
+  std::vector<i64> slots_;
+  std::vector<Descriptor> operations_;
+};
+
+/// f32 means f32, for the peer too.
+bool is_precise_enough(const Descriptor& config, Type dtype) {
+  if (dtype != Type::f32 && dtype != Type::tf32x3) return true;
+  const auto notes = cudnn::numerical_notes(config);
+  return std::none_of(notes.begin(), notes.end(), [](cudnnBackendNumericalNote_t note) {
+    return note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE || note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS;
+  });
+}
+
+void add_contenders(std::vector<Contender>& all, Device& device, const Problem& problem, Route route, Stream stream) {
+  const OperationGraph operations(problem, route);
+  const Descriptor graph = operations.finish();
+  std::vector<Descriptor> configs = cudnn::suggestions(graph, CUDNN_HEUR_MODE_A);
+  if (configs.size() < kFewSuggestions)
+    for (const Descriptor& config : cudnn::suggestions(graph, CUDNN_HEUR_MODE_FALLBACK)) configs.push_back(config);
+  // Some engines compile a kernel, which takes a second or so.
+  std::vector<std::optional<Descriptor> > plans(configs.size());
+  parallel_for(configs.size(), [&](size_t i) {
+    const std::unique_ptr<Queue> current = device.make_queue();
+    if (is_precise_enough(configs[i], problem.dtype)) plans[i] = cudnn::make_plan(configs[i], kPeerWorkspaceBytes);
+  });
+  constexpr std::array kRouteNames{"", " in place", " fused"};
+  for (size_t i = 0; i < plans.size(); ++i) {
+    if (!plans[i]) continue;
+    const auto call = [plan = *plans[i], graph, slots = operations.slots(), stream](Addresses at) {
+      at[slot_of(Step::bias)] = at[slot_of(Step::residual)];  // any values will do
+      cudnn::execute(plan, slots, at, stream);
+    };
+    all.push_back(
+        {fmt::format("cuDNN {} #{}{}", problem.channels_last ? "nhwc" : "nchw", i, kRouteNames[size_t(route)]), nullptr,
+         call});
+  }
+}
+
+}  // namespace
+
+std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream) {
+  cudnn::api();  // a missing library is the caller's to report
+  const bool dilated =
+      std::any_of(problem.axes.begin(), problem.axes.end(), [](const Axis& a) { return a.dilation > 1; });
+  if (problem.flops() == 0 || (problem.is_pool() && dilated)) return {};
+  std::vector<Contender> all;
+  for (const Route route :
+       problem.epilogue.empty() ? std::vector{Route::plain} : std::vector{Route::in_place, Route::fused}) {
+    try {
+      add_contenders(all, device, problem, route, stream);
+    } catch (const cudnn::Declined& declined) {
+      log_line(declined.what());
+    }
+  }
+  return all;
+}
+
+}  // namespace ws
+#endif

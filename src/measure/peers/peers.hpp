@@ -1,0 +1,28 @@
+// cuBLAS and cuDNN, to be timed beside warpsmith. They are opened at run time, and either may be missing.
+#pragma once
+#include <optional>
+
+#include "measure/timing.hpp"
+
+namespace ws {
+
+constexpr size_t kPeerWorkspaceBytes = 1UL << 30;
+
+/// What a peer is asked to do in place of `problem`. Its epilogue, upsampling and a convolution's strides are free;
+/// only a tensor that must be read stays, as a plain residual.
+Problem peer_problem(const Problem& problem);
+
+/// Every way in which a library offers to run a peer problem, with rotations still to be set. These throw Error if
+/// the library is missing.
+std::vector<Contender> cublas_contenders(const Problem& problem, Stream stream);
+std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream);
+
+struct Peer {
+  Contender contender;
+  Timing alone;  ///< with no other contender's clock to inherit
+};
+
+/// The fastest of them all, in either layout. Warns of a library that is missing.
+std::optional<Peer> best_peer(Device& device, Queue& queue, const Problem& problem);
+
+}  // namespace ws

@@ -1,0 +1,25 @@
+// The two references. For each element of each output, they give the lowest and highest stored values that are right.
+#pragma once
+#include "abi/expected.hpp"
+#include "measure/operand_set.hpp"
+
+namespace ws {
+
+struct Edges {
+  OperandSet low, high;
+
+  Edges(Device& device, Queue& queue, const Problem& problem)
+      : low(device, queue, outputs_of(problem), problem.align),
+        high(device, queue, outputs_of(problem), problem.align) {}
+};
+
+/// The error bounds; docs/testing.md explains them.
+expected::Rules rules_for(const Problem& problem, Data data);
+
+/// Plain loops in f64 on the host.
+Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, Data data, const OperandSet& inputs);
+
+/// The same from a simple kernel, for problems that the host would take too long over.
+Edges kernel_reference(Device& device, Queue& queue, const Problem& problem, Data data, const OperandSet& inputs);
+
+}  // namespace ws

@@ -1,0 +1,173 @@
+#include <cmath>
+
+#include "measure/reference.hpp"
+
+namespace ws {
+namespace {
+
+using Point = std::array<i64, 3>;
+
+template <class Visit>
+void for_each_point(const Point& extents, const Visit& visit) {
+  for (i64 d = 0; d < extents[0]; ++d)
+    for (i64 h = 0; h < extents[1]; ++h)
+      for (i64 w = 0; w < extents[2]; ++w) visit(Point{d, h, w});
+}
+
+/// Values over an operand's five axes, packed.
+template <class T>
+struct Array {
+  Five extents{};
+  std::vector<T> values;
+
+  Array() = default;
+  explicit Array(const Operand& operand) : extents(operand.extents) {
+    values.resize(extents[0] * extents[1] * extents[2] * extents[3] * extents[4]);
+  }
+
+  T* row(i64 outer, const Point& at) {
+    return values.data() + (((outer * extents[1] + at[0]) * extents[2] + at[1]) * extents[3] + at[2]) * extents[4];
+  }
+};
+
+/// Calls `visit(index, offset)`: an element's place in an Array, and in the operand's memory.
+template <class Visit>
+void for_each_element(const Operand& operand, const Visit& visit) {
+  const Operand walk{.shape = {operand.extents.begin(), operand.extents.end()},
+                     .strides = {operand.steps.begin(), operand.steps.end()}};
+  size_t index = 0;
+  for_each_offset(walk, [&](i64 offset) { visit(index++, offset * bytes_of(operand.type)); });
+}
+
+struct Sum {
+  double value = 0, magnitudes = 0, cells = 0;
+
+  void add(double term) { value += term, magnitudes += std::abs(term); }
+};
+
+class Reference {
+ public:
+  Reference(Queue& queue, const Problem& problem, const OperandSet& inputs)
+      : p_(problem), sums_(outputs_of(problem)[0]) {
+    for (const Operand& operand : inputs.operands()) {
+      if (operand.is_output()) continue;
+      const std::string bytes = queue.download(inputs.addresses()[operand.slot], operand.span_bytes());
+      Array<double>& array = inputs_[operand.slot] = Array<double>(operand);
+      for_each_element(operand, [&](size_t index, i64 offset) {
+        u64 bits = 0;
+        std::memcpy(&bits, &bytes[offset], bytes_of(operand.type));
+        array.values[index] = from_bits(operand.type, bits);
+      });
+    }
+  }
+
+  /// The result and each copy, with their bounds.
+  std::vector<std::vector<expected::Bounded>> evaluate(const expected::Rules& rules) {
+    if (p_.op == Op::gemm) gemm();
+    else windows();
+    std::vector<std::vector<expected::Bounded>> results(1 + rules.chain.count(Step::copy));
+    for (size_t i = 0; i < sums_.values.size(); ++i) {
+      const Sum& sum = sums_.values[i];
+      const expected::Bounded v = p_.op == Op::maxpool   ? expected::Bounded{sum.cells > 0 ? sum.value : -infinity()}
+                                  : p_.op == Op::avgpool ? rules.mean(sum.value, sum.magnitudes, sum.cells)
+                                                         : rules.sum(sum.value, sum.magnitudes);
+      rules.finish(
+          v, [&](Step step) { return inputs_[slot_of(step)].values[i]; }, [&] { return inputs_[kC].values[i]; },
+          [&](int output, expected::Bounded result) { results[output].push_back(result); });
+    }
+    return results;
+  }
+
+ private:
+  void gemm() {
+    for (i64 batch = 0; batch < p_.batch; ++batch) {
+      for (i64 i = 0; i < p_.m; ++i) {
+        Sum* d = sums_.row(batch, {0, 0, i});
+        for (i64 k = 0; k < p_.k; ++k) {
+          const double a = inputs_[kFirst].row(batch, {0, 0, i})[k], *b = inputs_[kSecond].row(batch, {0, 0, k});
+          for (i64 j = 0; j < p_.n; ++j) d[j].add(a * b[j]);
+        }
+      }
+    }
+  }
+
+  /// Meets every pair of an output pixel and a tap, with the input pixel that joins them.
+  void windows() {
+    const Point outputs{p_.outputs(0), p_.outputs(1), p_.outputs(2)};
+    const Point window{p_.axes[0].window, p_.axes[1].window, p_.axes[2].window};
+    for (i64 image = 0; image < p_.n; ++image) {
+      for_each_point(outputs, [&](const Point& out) {
+        for_each_point(window, [&](const Point& tap) {
+          Point in{};
+          bool inside = true, past_padding = false;
+          for (int i = 0; i < 3; ++i) {
+            const Axis& a = p_.axes[i];
+            const i64 at = out[i] * a.stride - a.before + (p_.flip ? a.window - 1 - tap[i] : tap[i]) * a.dilation;
+            inside = inside && at >= 0 && at < a.size * a.upsample;
+            past_padding = past_padding || at >= a.padded() - a.before;
+            in[i] = at / a.upsample;
+          }
+          if (past_padding || !(inside || p_.zero_border)) return;
+          if (p_.is_pool()) pool(sums_.row(image, out), inside ? inputs_[kFirst].row(image, in) : nullptr);
+          else convolve(image, in, out, tap);
+        });
+      });
+    }
+  }
+
+  void pool(Sum* y, const double* x) const {
+    for (i64 c = 0; c < p_.c; ++c) {
+      const double v = x == nullptr ? 0 : x[c];
+      if (p_.op == Op::avgpool) y[c].add(v);
+      else if (y[c].cells == 0 || v > y[c].value || std::isnan(v)) y[c].value = v;
+      ++y[c].cells;
+    }
+  }
+
+  /// The three kinds sum the same products of x, w and y, each into another of them.
+  void convolve(i64 image, const Point& in, const Point& out, const Point& tap) {
+    Array<double>&first = inputs_[kFirst], &second = inputs_[kSecond];
+    const i64 channels = p_.c / p_.groups;
+    for (i64 k = 0; k < p_.k; ++k) {
+      const i64 c0 = k / (p_.k / p_.groups) * channels;
+      if (p_.kind == Kind::fprop) {
+        Sum y = sums_.row(image, out)[k];
+        const double *x = first.row(image, in) + c0, *w = second.row(k, tap);
+        for (i64 c = 0; c < channels; ++c) y.add(x[c] * w[c]);
+        sums_.row(image, out)[k] = y;
+      } else {
+        const bool dgrad = p_.kind == Kind::dgrad;
+        const double y = (dgrad ? first : second).row(image, out)[k];
+        const double* other = dgrad ? second.row(k, tap) : first.row(image, in) + c0;
+        Sum* result = dgrad ? sums_.row(image, in) + c0 : sums_.row(k, tap);
+        for (i64 c = 0; c < channels; ++c) result[c].add(y * other[c]);
+      }
+    }
+  }
+
+  const Problem& p_;
+  std::array<Array<double>, kSlots> inputs_;
+  Array<Sum> sums_;
+};
+
+}  // namespace
+
+Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, Data data, const OperandSet& inputs) {
+  const expected::Rules rules = rules_for(problem, data);
+  const auto results = Reference(queue, problem, inputs).evaluate(rules);
+  Edges edges(device, queue, problem);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Operand& operand = edges.low.operands()[i];
+    for (const int side : {-1, 1}) {
+      std::string bytes(operand.span_bytes(), char(expected::kPoison));
+      for_each_element(operand, [&](size_t index, i64 offset) {
+        const u64 bits = rules.edge(results[i][index], side);
+        std::memcpy(&bytes[offset], &bits, bytes_of(operand.type));
+      });
+      queue.upload((side < 0 ? edges.low : edges.high).addresses()[operand.slot], bytes);
+    }
+  }
+  return edges;
+}
+
+}  // namespace ws

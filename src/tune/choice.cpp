@@ -1,0 +1,49 @@
+#include "tune/choice.hpp"
+
+#include "core/problem_text.hpp"
+
+namespace ws {
+namespace {
+
+std::vector<Record> records_for(const Request& request) {
+  try {
+    return Database().find(request.target.name, tuning_key(request.problem));
+  } catch (const Error& error) {
+    warn(error.what());
+    return {};
+  }
+}
+
+/// Nothing if the record is outside the request's pin or cap, or names a kernel that is no longer legal.
+std::optional<Choice> usable(const Request& request, const Record& record) {
+  // The best of a pinned search says nothing about the kernels that it left out.
+  if (!record.pin.empty() && record.pin != request.pin.text()) return std::nullopt;
+  try {
+    Request named = request;
+    named.pin = Pin(record.kernel);
+    if (request.pin.admits(named.pin)) return Choice{propose(named).candidates.front(), record};
+  } catch (const InputError& error) {
+    log_line(fmt::format("skipping a record: {}", error.what()));
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Choice choose(const Request& request) {
+  for (const Record& record : records_for(request))
+    if (std::optional<Choice> choice = usable(request, record)) return *choice;
+  return {propose(request).candidates.front()};
+}
+
+std::optional<Choice> tuned_choice(const Request& request, Effort effort) {
+  std::optional<Choice> fastest;
+  for (const Record& record : records_for(request)) {
+    const std::optional<Choice> choice = usable(request, record);
+    if (!fastest) fastest = choice;
+    if (choice && record.effort >= effort && record.max_workspace >= request.max_workspace) return fastest;
+  }
+  return std::nullopt;
+}
+
+}  // namespace ws

@@ -1,0 +1,19 @@
+// Choosing a kernel without timing anything.
+#pragma once
+#include "families/family.hpp"
+#include "tune/database.hpp"
+
+namespace ws {
+
+struct Choice {
+  Candidate candidate;
+  std::optional<Record> record;  ///< where it came from; else from the analytic cost
+};
+
+/// The database's choice, else the cheapest candidate. A database that cannot be read gets a warning.
+Choice choose(const Request& request);
+
+/// The database's choice, if a search at least as thorough as `effort` has covered this request.
+std::optional<Choice> tuned_choice(const Request& request, Effort effort);
+
+}  // namespace ws

@@ -1,0 +1,156 @@
+#include "tune/database.hpp"
+
+#include <sqlite3.h>
+
+#include <memory>
+#include <variant>
+
+#include "core/error.hpp"
+#include "core/text.hpp"
+
+namespace ws {
+namespace {
+
+constexpr i64 kApplicationId = 0x77617270;  // "warp"
+constexpr i64 kVersion = 1;
+constexpr int kBusyMilliseconds = 30'000;
+constexpr i64 kNoCap = -1;
+
+constexpr const char* kSchema = R"(
+  CREATE TABLE records (
+    device TEXT NOT NULL,
+    problem TEXT NOT NULL,
+    pin TEXT NOT NULL,
+    max_workspace INTEGER NOT NULL,
+    kernel TEXT NOT NULL,
+    effort TEXT NOT NULL CHECK (effort IN ('first', 'quick', 'full')),
+    us REAL NOT NULL,
+    stored_at TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ', 'now')),
+    PRIMARY KEY (device, problem, pin, max_workspace, kernel)
+  ) WITHOUT ROWID)";
+constexpr std::string_view kSelect =
+    "SELECT device, problem, pin, max_workspace, kernel, effort, us, stored_at FROM records ";
+
+using Value = std::variant<std::string_view, i64, double>;
+
+class Connection {
+ public:
+  Connection(const fs::path& path, bool create) : path_(path) {
+    sqlite3* raw = nullptr;
+    // Even a reader may have to roll back what a killed writer left. SQLite settles for reading if it must.
+    const int status = sqlite3_open_v2(fs::absolute(path).c_str(), &raw,
+                                       SQLITE_OPEN_READWRITE | (create ? SQLITE_OPEN_CREATE : 0), nullptr);
+    db_.reset(raw);
+    check(status);
+    sqlite3_busy_timeout(raw, kBusyMilliseconds);
+  }
+
+  void run(const std::string& sql, std::initializer_list<Value> values = {},
+           const std::function<void(sqlite3_stmt*)>& on_row = {}) const {
+    sqlite3_stmt* statement = nullptr;
+    check(sqlite3_prepare_v2(db_.get(), sql.c_str(), -1, &statement, nullptr));
+    const std::unique_ptr<sqlite3_stmt, decltype(&sqlite3_finalize)> guard(statement, sqlite3_finalize);
+    int index = 0;
+    for (const Value& value : values) {
+      ++index;
+      if (const auto* text = std::get_if<std::string_view>(&value))
+        check(sqlite3_bind_text(statement, index, text->data(), int(text->size()), SQLITE_STATIC));
+      if (const auto* integer = std::get_if<i64>(&value)) check(sqlite3_bind_int64(statement, index, *integer));
+      if (const auto* real = std::get_if<double>(&value)) check(sqlite3_bind_double(statement, index, *real));
+    }
+    int status = 0;
+    while ((status = sqlite3_step(statement)) == SQLITE_ROW) on_row(statement);
+    if (status != SQLITE_DONE) check(status);
+  }
+
+  /// False for a new, empty file.
+  bool has_schema() const {
+    const i64 id = number("PRAGMA application_id"), version = number("PRAGMA user_version");
+    if (id == 0 && number("SELECT count(*) FROM sqlite_master") == 0) return false;
+    if (id != kApplicationId) throw unusable("it is not warpsmith's");
+    if (version > kVersion)
+      throw unusable(fmt::format("it has format version {}, from a later release, and this one reads up to {}", version,
+                                 kVersion));
+    return true;
+  }
+
+ private:
+  i64 number(const std::string& sql) const {
+    i64 value = 0;
+    run(sql, {}, [&](sqlite3_stmt* row) { value = sqlite3_column_int64(row, 0); });
+    return value;
+  }
+
+  Error unusable(std::string_view cause) const {
+    return failure("cannot use the tuning database {}: {}. It is left as it is; move it away, or set WARPSMITH_HOME.",
+                   path_.string(), cause);
+  }
+  void check(int status) const {
+    if (status != SQLITE_OK) throw unusable(sqlite3_errmsg(db_.get()));
+  }
+
+  const fs::path& path_;
+  std::unique_ptr<sqlite3, decltype(&sqlite3_close)> db_{nullptr, sqlite3_close};
+};
+
+Record read_record(sqlite3_stmt* row) {
+  const auto text = [&](int column) {
+    const auto* value = reinterpret_cast<const char*>(sqlite3_column_text(row, column));
+    return std::string(value == nullptr ? "" : value);
+  };
+  const i64 cap = sqlite3_column_int64(row, 3);
+  return {.device = text(0),
+          .problem = text(1),
+          .pin = text(2),
+          .max_workspace = cap == kNoCap ? SIZE_MAX : size_t(cap),
+          .kernel = text(4),
+          .effort = Effort(parse_word("effort in the tuning database", text(5), kEffortNames)),
+          .us = sqlite3_column_double(row, 6),
+          .stored_at = text(7)};
+}
+
+std::vector<Record> select(const fs::path& path, std::string_view clauses, std::initializer_list<Value> values) {
+  std::vector<Record> records;
+  if (std::error_code ignored; !fs::exists(path, ignored)) return records;
+  const Connection db(path, false);
+  db.run("BEGIN");
+  if (db.has_schema())
+    db.run(fmt::format("{}{}", kSelect, clauses), values,
+           [&](sqlite3_stmt* row) { records.push_back(read_record(row)); });
+  return records;
+}
+
+}  // namespace
+
+fs::path Database::default_path() { return home_folder().empty() ? fs::path() : home_folder() / "tuning.db"; }
+
+std::vector<Record> Database::find(const std::string& device, const std::string& problem) const {
+  return select(path_, "WHERE device = ? AND problem = ? ORDER BY us, kernel", {device, problem});
+}
+
+std::vector<Record> Database::list() const { return select(path_, "ORDER BY device, problem, us, kernel", {}); }
+
+void Database::store(const Record& record, const std::vector<std::string>& beaten) const {
+  if (path_.empty()) throw failure("there is no folder for the tuning database. Set WARPSMITH_HOME or HOME.");
+  std::error_code ignored;
+  fs::create_directories(path_.parent_path(), ignored);
+  const Connection db(path_, true);
+  db.run("BEGIN IMMEDIATE");
+  if (!db.has_schema()) {
+    db.run(kSchema);
+    db.run(fmt::format("PRAGMA application_id = {}", kApplicationId));
+    db.run(fmt::format("PRAGMA user_version = {}", kVersion));
+  }
+  const i64 cap = record.max_workspace > size_t(INT64_MAX) ? kNoCap : i64(record.max_workspace);
+  for (const std::string& kernel : beaten) {
+    db.run("DELETE FROM records WHERE device = ? AND problem = ? AND pin = ? AND max_workspace = ? AND kernel = ?",
+           {record.device, record.problem, record.pin, cap, kernel});
+  }
+  db.run(
+      "INSERT OR REPLACE INTO records (device, problem, pin, max_workspace, kernel, effort, us) VALUES (?, ?, ?, ?, ?, "
+      "?, ?)",
+      {record.device, record.problem, record.pin, cap, record.kernel, kEffortNames[size_t(record.effort)], record.us});
+  db.run("COMMIT");
+}
+
+}  // namespace ws

@@ -1,0 +1,64 @@
+#include "tune/tuner.hpp"
+
+#include "core/problem_text.hpp"
+
+namespace ws {
+namespace {
+
+constexpr size_t kQuickCandidates = 16;
+/// The analytic cost is not wrong by this much.
+constexpr double kQuickRatio = 2.5;
+
+}  // namespace
+
+std::vector<Candidate> shortlist(const Request& request, Effort effort) {
+  std::vector<Candidate> candidates = propose(request).candidates;
+  if (effort == Effort::quick) keep_cheapest(candidates, kQuickCandidates, kQuickRatio);
+  return candidates;
+}
+
+Tuned tune(Device& device, const Request& request, Effort effort, Observer& observer) {
+  if (device.is_emulator()) throw bad_input("the emulator models results, not speed, so it cannot tune. Use a GPU.");
+  if (const std::optional<Choice> known = tuned_choice(request, effort))
+    return {known->candidate.name, known->record->us};
+  return search(device, request, shortlist(request, effort), effort, observer);
+}
+
+Tuned search(Device& device, const Request& request, std::span<const Candidate> candidates, Effort effort,
+             Observer& observer) {
+  if (candidates.front().recipe().passes.empty()) return {candidates.front().name};
+  const std::unique_ptr<Queue> queue = device.make_queue();
+  Tuned tuned{.trials = run_trials(device, *queue, request.problem, candidates, observer, effort == Effort::first)};
+  std::vector<Trial*> right;
+  std::vector<std::string> tried;
+  size_t workspace_bytes = 0;
+  for (Trial& trial : tuned.trials) {
+    tried.push_back(trial.kernel);
+    if (!trial.executable) continue;
+    right.push_back(&trial);
+    workspace_bytes = std::max(workspace_bytes, trial.executable->workspace_bytes());
+  }
+  if (right.empty())
+    throw failure("no candidate works. The first, {}: {}", tuned.trials[0].kernel, tuned.trials[0].message);
+
+  observer.progress("timing", 0, 1);
+  const auto rotation = std::make_shared<const Rotation>(device, *queue, request.problem, workspace_bytes);
+  std::vector<Contender> contenders;
+  contenders.reserve(right.size());
+  for (const Trial* trial : right)
+    contenders.push_back(contender_for(trial->kernel, *trial->executable, rotation, queue->stream()));
+  const Tournament result = tournament(*queue, contenders);
+  for (size_t i = 0; i < right.size(); ++i) right[i]->timing = result.timings[i];
+  tuned.kernel = right[result.winner]->kernel;
+  tuned.us = result.timings[result.winner].us;
+  try {
+    Database().store({request.target.name, tuning_key(request.problem), request.pin.text(), request.max_workspace,
+                      tuned.kernel, effort, tuned.us},
+                     tried);
+  } catch (const Error& error) {
+    tuned.store_error = error.what();
+  }
+  return tuned;
+}
+
+}  // namespace ws
