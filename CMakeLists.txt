@@ -31,15 +31,8 @@ find_package(nlohmann_json REQUIRED)
 find_library(CSV_LIBRARY csv REQUIRED)
 find_path(XXHASH_HEADERS xxhash.h REQUIRED)
 
-file(GLOB_RECURSE device_code RELATIVE "${PROJECT_SOURCE_DIR}" CONFIGURE_DEPENDS
-     kernels/*.cuh kernels/*.hpp src/device/emulator/*.cuh src/device/emulator/machine.hpp)
-list(JOIN device_code "|" device_code_list)
-add_custom_command(
-  OUTPUT embedded.cpp
-  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" "-DFILES=${device_code_list}" -DOUTPUT=embedded.cpp
-          -P "${PROJECT_SOURCE_DIR}/cmake/embed.cmake"
-  DEPENDS ${device_code} cmake/embed.cmake
-  VERBATIM)
+include(cmake/embed.cmake)
+embed(embedded.cpp embedded_files kernels/*.cuh kernels/*.hpp src/device/emulator/*.cuh src/device/emulator/machine.hpp)
 
 # All but the public entry points. The command and the tests link this directly.
 file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS src/*.cpp)
@@ -79,5 +72,7 @@ set_source_files_properties(cli/main.cpp src/api/public/plan.cpp PROPERTIES
   COMPILE_DEFINITIONS "WS_VERSION=\"${PROJECT_VERSION}\"")
 
 set(installed warpsmith warpsmith_cli)
-#TESTS
+if(WARPSMITH_TESTS)
+  include(cmake/tests.cmake)
+endif()
 include(cmake/dist.cmake)

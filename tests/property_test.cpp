@@ -1,0 +1,102 @@
+// Random problems on random legal configurations equal the reference.
+// WARPSMITH_FUZZ_CASES and WARPSMITH_FUZZ_SEED make the run longer or different; `make fuzz` sets them.
+#include <rapidcheck.h>
+
+#include "random_problems.hpp"
+#include "support.hpp"
+
+namespace ws::test {
+namespace {
+
+int setting(const char* name, int fallback) { return std::stoi(environment(name).value_or(std::to_string(fallback))); }
+
+void holds(int cases, const std::function<void()>& property) {
+  rc::detail::TestParams params;
+  params.seed = setting("WARPSMITH_FUZZ_SEED", 1);
+  params.maxSuccess = setting("WARPSMITH_FUZZ_CASES", cases);
+  params.disableShrinking = setting("WARPSMITH_FUZZ_SHRINK", 1) == 0;
+  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{}, params);
+  std::ostringstream report;
+  rc::detail::printResultMessage(result, report);
+  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << "seed " << params.seed << ": " << report.str().substr(0, 2000);
+}
+
+class Property : public OnEither {
+ protected:
+  /// Returns how many pairs of problem and configuration ran, by family.
+  static std::map<std::string, int> fuzz(int cases, const std::string& target,
+                                         const std::vector<std::string>& families) {
+    std::map<std::string, int> pairs;
+    holds(cases, [&] {
+      const Problem problem = random_problem(families[0] == "hopper");
+      const u64 seed = *rc::gen::arbitrary<u16>();
+      const std::shared_ptr<Device> emulated = on_gpu() ? nullptr : make_emulator(parse_target(target), seed);
+      Device& runner = on_gpu() ? device() : *emulated;
+      // So few multiprocessors that persistent blocks take many tiles, and barrier phases wrap.
+      Request request{problem, runner.target()};
+      request.target.multiprocessors = *rc::gen::element(2, 1, 5, request.target.multiprocessors);
+      std::vector<Candidate> candidates;
+      for (const std::string& family : families) {
+        if (std::optional<Candidate> candidate = random_candidate(request, family))
+          candidates.push_back(*candidate), ++pairs[family];
+      }
+      RC_PRE(!candidates.empty());
+      for (const std::string& line : failures(runner, problem, candidates))
+        RC_FAIL(fmt::format("{} (--seed {}, {} multiprocessors)", line, seed, request.target.multiprocessors));
+    });
+    for (const auto& [family, count] : pairs)
+      fmt::print("{} pairs of problem and configuration ran on {}\n", count, family);
+    return pairs;
+  }
+};
+WS_ON_BOTH_DEVICES(Property);
+
+TEST_P(Property, HopperMatchesTheReference) {
+  if (device().target().sm != 90) GTEST_SKIP() << "not a Hopper GPU";
+  EXPECT_GT(fuzz(100, "h100", {"hopper", "hopper"})["hopper"], 0);
+}
+
+TEST_P(Property, OtherFamiliesMatchTheReference) {
+  for (const char* target : on_gpu() ? std::vector{"gpu"} : std::vector{"h100", "a100", "sm_75"})
+    EXPECT_THAT(fuzz(40, target, {"mma", "simt", "direct"}), ::testing::SizeIs(3)) << target;
+}
+
+TEST_P(Property, TheTwoReferencesAgree) {
+  holds(60, [&] {
+    const Problem problem = random_problem(false);
+    const std::unique_ptr<Queue> queue = device().make_queue();
+    const DataKernels kernels(device(), *queue);
+    const OperandSet inputs(device(), *queue, inputs_of(problem), problem.align);
+    kernels.fill(inputs, problem, Data::integers, 1);
+    const Edges host = cpu_reference(device(), *queue, problem, Data::integers, inputs);
+    const Edges kernel = kernel_reference(device(), *queue, problem, Data::integers, inputs);
+    for (const Operand& output : outputs_of(problem)) {
+      for (const auto side : {&Edges::low, &Edges::high}) {
+        const auto values = [&](const Edges& edges) {
+          return decode_all(output.type, queue->download((edges.*side).addresses()[output.slot], output.span_bytes()));
+        };
+        const Values expected = values(host), got = values(kernel);
+        for (size_t i = 0; i < got.size(); ++i) {
+          // A GPU's exp and its fused multiply-adds differ from the host's in the last bits of an f64.
+          const double allowed = problem.out == Type::f64 ? 1e-14 * (1 + std::abs(expected[i])) : 0;
+          if (got[i] != expected[i] && !(std::abs(got[i] - expected[i]) <= allowed) &&
+              !(std::isnan(got[i]) && std::isnan(expected[i])))
+            RC_FAIL(fmt::format("\"{}\": {}[{}] is {} from the kernel, {} from the host", to_text(problem), output.name,
+                                i, got[i], expected[i]));
+        }
+      }
+    }
+  });
+}
+
+TEST(ProblemText, SurvivesPrintingAndParsing) {
+  holds(2000, [] {
+    const Problem problem = random_problem(false), again = parse_problem(to_text(problem));
+    RC_ASSERT(to_text(again) == to_text(problem));
+    RC_ASSERT(again.flops() == problem.flops());
+    RC_ASSERT(again.strides == problem.strides);
+  });
+}
+
+}  // namespace
+}  // namespace ws::test

@@ -1,0 +1,143 @@
+#include "random_problems.hpp"
+
+#include <rapidcheck.h>
+
+#include "core/operands.hpp"
+#include "core/types.hpp"
+
+namespace ws::test {
+namespace {
+
+/// Shrinks towards `least`.
+i64 between(i64 least, i64 most) { return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1)); }
+bool one_in(int count) { return between(1, count) == count; }
+
+template <class T>
+T among(std::initializer_list<T> values) {
+  return values.begin()[between(0, i64(values.size()) - 1)];
+}
+
+i64 extent(i64 most, bool aligned) {
+  if (aligned) return 8 * between(1, most / 8);
+  return one_in(40) ? 0 : one_in(3) ? among<i64>({1, 2, 4, 16, 32}) : between(1, most);
+}
+
+void draw_gemm(Problem& p, bool for_hopper) {
+  p.a_transposed = one_in(2), p.b_transposed = one_in(2);
+  p.m = for_hopper && !p.a_transposed ? between(1, 520) : extent(for_hopper ? 520 : 150, for_hopper);
+  p.n = extent(for_hopper ? 400 : 150, for_hopper);
+  p.k = extent(400, for_hopper);
+  p.batch = one_in(3) ? between(2, 3) : 1;
+}
+
+void draw_windows(Problem& p, bool for_hopper) {
+  p.rank = among({2, 2, 2, 1, 3});
+  p.n = between(1, 3);
+  p.channels_last = for_hopper || !one_in(3);
+  if (p.is_pool()) {
+    p.c = extent(40, one_in(2)), p.ceil = one_in(2), p.zero_border = one_in(2);
+  } else {
+    p.kind = among({Kind::fprop, Kind::fprop, Kind::fprop, Kind::dgrad, for_hopper ? Kind::fprop : Kind::wgrad});
+    p.flip = one_in(4);
+    p.groups = !for_hopper && one_in(3) ? between(2, 4) : 1;
+    const i64 most = for_hopper ? 104 : 48 / p.groups;
+    p.c = p.groups * extent(most, for_hopper), p.k = p.groups * extent(most, for_hopper);
+  }
+  const bool strided = one_in(for_hopper ? 4 : 2) && !(for_hopper && p.kind == Kind::dgrad);
+  for (int i = 3 - p.rank; i < 3; ++i) {
+    Axis& a = p.axes[i];
+    a.window = between(1, p.rank == 3 ? 3 : p.is_pool() ? 7 : 4);
+    a.stride = strided ? between(1, 3) : 1;
+    a.dilation = one_in(4) ? between(2, 3) : 1;
+    a.upsample = !for_hopper && p.op == Op::conv && p.kind == Kind::fprop && one_in(6) ? between(2, 3) : 1;
+    a.before = between(0, 3);
+    a.after = one_in(3) ? between(-1, 3) : a.before;
+    a.size = std::max(between(1, p.rank == 3 ? 6 : p.rank == 2 ? 18 : 90), a.reach() - a.before - a.after);
+  }
+}
+
+void draw_epilogue(Problem& p) {
+  const auto number = [] { return among({1.0, 2.0, -0.5, 0.3}); };
+  p.alpha = number();
+  if (p.is_pool()) return;
+  p.beta = one_in(4) ? number() : 0;
+  for (i64 count = p.kind == Kind::wgrad ? 0 : between(0, 4); count > 0; --count) {
+    const auto step = Step(between(0, one_in(3) ? int(Step::gelu_tanh) : int(Step::relu)));
+    if (step != Step::row_bias || p.op == Op::gemm)
+      p.epilogue.push_back({step, info(step).number == Number::none ? 1 : number()});
+  }
+}
+
+/// Gaps after some axes; for inputs, now and then a broadcast.
+void draw_strides(Problem& p, bool for_hopper) {
+  for (const Operand& operand : all_operands(p)) {
+    if (!one_in(5)) continue;
+    std::vector<i64>& strides = p.strides[operand.slot] = operand.strides;
+    i64 covered = (!for_hopper || strides.size() == 1) && one_in(4) ? 2 : 1;
+    for (size_t i = strides.size(); i-- > 0;) {
+      strides[i] = covered;
+      covered = covered * std::max(operand.shape[i], 1L) + (one_in(2)                 ? 0
+                                                            : for_hopper || one_in(2) ? 16
+                                                                                      : between(1, 5));
+    }
+    if (!operand.is_output() && one_in(4)) strides[0] = 0;
+  }
+}
+
+std::string random_hopper_pin(const Problem& problem) {
+  const i64 warps = among({4, 4, 8, 12}), tile_m = 16 * warps * among({1, 1, 2, 4});
+  const char* load = problem.op == Op::gemm ? "matrix" : among({"im2col", "halo", "halo", "matrix"});
+  std::string pin =
+      fmt::format("hopper:load={},tile={}x{}x{},warps={}x1x1,teams={},cluster={}x{},stages={},swizzle={},split={}",
+                  load, tile_m, 16 * (one_in(2) ? among<i64>({1, 2, 4, 8, 16}) : between(1, 16)),
+                  among({64, 64, 32, 16}), warps, warps == 4 ? between(1, 2) : 1, between(1, 2), one_in(4) ? 2 : 1,
+                  between(2, 5), between(1, 4), one_in(5) ? between(2, 3) : 1);
+  if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
+  if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
+    pin += fmt::format(",patch={}x{}", tile_m / width, width);
+  return pin;
+}
+
+std::string random_pin(const Problem& problem, const std::string& family) {
+  if (family == "hopper") return random_hopper_pin(problem);
+  const int widest = 16 / bytes_of(problem.dtype),
+            alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
+  if (family == "direct") return fmt::format("direct:alignment={},sharers={}", alignment, among({1, 1, 2, 8, 32}));
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}", family,
+                     among({16, 32, 64, 128}), among({16, 32, 64, 128}),
+                     widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}), among({1, 2, 4}),
+                     between(2, 4), alignment, between(1, 4), one_in(4) ? between(2, 11) : 1);
+}
+
+}  // namespace
+
+Problem random_problem(bool for_hopper) {
+  Problem p;
+  p.op = for_hopper ? among({Op::gemm, Op::conv, Op::conv})
+                    : among({Op::gemm, Op::gemm, Op::conv, Op::conv, Op::conv, Op::maxpool, Op::avgpool});
+  p.dtype = Type(between(0, for_hopper ? int(Type::bf16) : int(Type::e5m2)));
+  p.out = one_in(3) ? storage_of(Type(between(0, for_hopper ? int(Type::f32) : int(Type::s32))))
+                    : default_out(p.op, p.dtype);
+  if (!for_hopper && one_in(5)) p.align = bytes_of(p.dtype) << between(0, 1);
+  if (p.op == Op::gemm) draw_gemm(p, for_hopper);
+  else draw_windows(p, for_hopper);
+  draw_epilogue(p);
+  draw_strides(p, for_hopper);
+  validate(p);
+  return p;
+}
+
+std::optional<Candidate> random_candidate(Request request, const std::string& family) {
+  constexpr int kTries = 40;
+  for (int i = 0; i < kTries; ++i) {
+    request.pin = Pin(random_pin(request.problem, family));
+    try {
+      return propose(request).candidates.front();
+    } catch (const InputError&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace ws::test

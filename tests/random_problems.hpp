@@ -1,0 +1,13 @@
+// Random problems and configurations, drawn through RapidCheck so that a failing case shrinks.
+#pragma once
+#include "families/family.hpp"
+
+namespace ws::test {
+
+/// With `for_hopper`, its types and strides mostly suit the copy engine; else they are anything that is valid.
+Problem random_problem(bool for_hopper);
+
+/// A legal configuration of `family`, with most fields drawn at random; nothing if the family declines the problem.
+std::optional<Candidate> random_candidate(Request request, const std::string& family);
+
+}  // namespace ws::test

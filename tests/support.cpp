@@ -1,0 +1,121 @@
+#include "support.hpp"
+
+#include "abi/numbers.hpp"
+
+namespace ws::test {
+
+Device* find_gpu() {
+  static Device* const found = []() -> Device* {
+    try {
+      return &gpu();
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }();
+  return found;
+}
+
+Device& emulator(const std::string& target) {
+  static std::map<std::string, std::shared_ptr<Device>> emulators;
+  std::shared_ptr<Device>& device = emulators[target];
+  if (!device) device = make_emulator(parse_target(target));
+  return *device;
+}
+
+ScratchHome::ScratchHome() : previous_(environment("WARPSMITH_HOME")) {
+  std::string name = fs::temp_directory_path() / "warpsmith-test-XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) throw failure("cannot make {}", name);
+  path_ = name;
+  setenv("WARPSMITH_HOME", name.c_str(), 1);
+}
+
+ScratchHome::~ScratchHome() {
+  setenv("WARPSMITH_HOME", previous_.value_or("").c_str(), 1);
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+fs::path executable_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+fs::path workloads_folder() {
+  const fs::path installed = executable_folder().parent_path() / "workloads";
+  return fs::exists(installed) ? installed : fs::path(WS_SOURCE_FOLDER) / "workloads";
+}
+
+std::string test_file(std::string_view name) {
+  for (const EmbeddedFile& file : test_files())
+    if (file.path.ends_with(name)) return std::string(file.text);
+  throw failure("no test file {}", name);
+}
+
+Request request_for(const Device& device, std::string_view problem, std::string_view pin) {
+  return {parse_problem(problem), device.target(), Pin(pin)};
+}
+
+std::vector<std::string> failures(Device& device, const Problem& problem, std::span<const Candidate> candidates) {
+  Observer nobody;
+  std::vector<std::string> lines;
+  for (const Trial& trial : run_trials(device, *device.make_queue(), problem, candidates, nobody))
+    if (trial.status != Status::ok)
+      lines.push_back(fmt::format("\"{}\" --kernel {}: {}", to_text(problem), trial.kernel, trial.message));
+  return lines;
+}
+
+Candidate planted(const Candidate& candidate, const Device& device, const std::string& from, const std::string& to) {
+  Recipe recipe = candidate.recipe();
+  std::string& text = recipe.passes.at(0).source.text;
+  text = expand_includes(text, device.is_emulator() ? "device/emulator/" : "");
+  const size_t at = text.find(from);
+  if (at == std::string::npos || text.find(from, at + 1) != std::string::npos)
+    throw failure("the kernel must have {} just once", from);
+  text.replace(at, from.size(), to);
+  return {"planted", candidate.cost_us, [recipe] { return recipe; }};
+}
+
+std::string encode_all(Type type, const Values& values) {
+  std::string bytes;
+  for (const double value : values) {
+    const u64 bits = to_bits(type, value);
+    bytes.append(reinterpret_cast<const char*>(&bits), bytes_of(type));
+  }
+  return bytes;
+}
+
+Values decode_all(Type type, std::string_view bytes) {
+  Values values;
+  for (size_t at = 0; at < bytes.size(); at += bytes_of(type)) {
+    u64 bits = 0;
+    std::memcpy(&bits, &bytes[at], bytes_of(type));
+    values.push_back(from_bits(type, bits));
+  }
+  return values;
+}
+
+std::map<std::string, Values> run_on(Device& device, const Request& request,
+                                     const std::map<std::string, Values>& inputs) {
+  const std::unique_ptr<Queue> queue = device.make_queue();
+  const Executable executable(device, request.problem, propose(request).candidates.front().recipe());
+  const OperandSet set(device, *queue, needed_operands(request.problem), request.problem.align);
+  const Buffer workspace(device, executable.workspace_bytes());
+  Addresses addresses = set.addresses();
+  addresses[kWorkspace] = workspace.address();
+  for (const Operand& operand : inputs_of(request.problem)) {
+    const Values& values = inputs.at(operand.name);
+    if (i64(values.size()) != operand.span()) throw failure("{} needs {} values", operand.name, operand.span());
+    queue->upload(addresses[operand.slot], encode_all(operand.type, values));
+  }
+  executable.run(addresses, queue->stream());
+  std::map<std::string, Values> outputs;
+  for (const Operand& operand : outputs_of(request.problem))
+    outputs[operand.name] = decode_all(operand.type, queue->download(addresses[operand.slot], operand.span_bytes()));
+  return outputs;
+}
+
+}  // namespace ws::test
+
+int main(int argc, char** argv) {
+  ::testing::InitGoogleMock(&argc, argv);
+  // The user's own database must neither steer the tests nor be changed by them.
+  const ws::test::ScratchHome home;
+  return RUN_ALL_TESTS();
+}
