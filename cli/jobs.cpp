@@ -115,12 +115,12 @@ Json JobRunner::bench(const Row& row) const {
   const Executable& executable = *trials[0].executable;
 
   observer_.progress("trying cuBLAS and cuDNN", 0, 1);
-  const std::optional<Peer> peer = best_peer(*device_, *queue, problem);
+  const std::optional<Contender> peer = best_peer(*device_, *queue, problem);
   observer_.progress("timing", 0, 1);
   const auto rotation = std::make_shared<const Rotation>(*device_, *queue, problem, executable.workspace_bytes());
   std::vector<Contender> contenders{contender_for("dependent", executable, rotation, queue->stream()),
                                     contender_for("serial", executable, rotation, queue->stream(), false)};
-  if (peer) contenders.push_back(peer->contender);
+  if (peer) contenders.push_back(*peer);
   const std::vector<Timing> timings = race(*queue, contenders, kBenchRounds);
 
   const double us = timings[0].us;
@@ -131,12 +131,9 @@ Json JobRunner::bench(const Row& row) const {
                  {"gbps", 1e-3 * bytes_moved(problem) / us},
                  {"roofline_us", device_->target().roofline_us(problem)},
                  {"workspace_bytes", executable.workspace_bytes()}});
-  if (peer) {
-    result.update({{"vendor", peer->contender.name},
-                   {"vendor_us", timings[2].us},
-                   {"vendor_spread", timings[2].spread},
-                   {"vendor_alone_us", peer->alone.us}});
-  }
+  if (peer) result.update({{"vendor", peer->name}, {"vendor_us", timings[2].us}, {"vendor_spread", timings[2].spread}});
+  if (settings_.alone) result["alone_us"] = time_alone(*queue, contenders[0]).us;
+  if (settings_.alone && peer) result["vendor_alone_us"] = time_alone(*queue, *peer).us;
   return result;
 }
 

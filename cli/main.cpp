@@ -84,6 +84,7 @@ class CommandLine {
                               "  warpsmith bench workloads/resnet50.csv\n"
                               "  warpsmith bench \"gemm bf16 m=4096 n=4096 k=4096 layout=nt\" --effort full"));
     add_effort(bench);
+    bench->add_flag("--alone", settings_.alone, "Also time each side by itself on a rested GPU");
     bench->add_flag("--no-tune", settings_.no_tune, "Time the database's choice, or else the cost model's");
 
     add_effort(
@@ -118,7 +119,8 @@ class CommandLine {
     emit->add_option("--as", settings_.format, "The form (cuda)")->check(CLI::IsMember({"cuda", "ptx", "cubin"}));
     emit->add_option("-o,--output", settings_.output, "The file (stdout)")->type_name("FILE");
     with_rows(add_planned("warm", "Compile the chosen kernels into the cache", warm_command,
-                          "  warpsmith warm workloads/resnet50.csv --target h100"));
+                          "  warpsmith warm workloads/resnet50.csv --target h100"))
+        ->add_flag("--all", settings_.all, "Every candidate too, so that tuning compiles nothing");
     CLI::App* db = app_.add_subcommand("db", "The tuning database")->require_subcommand(1);
     add(*db, "list", "List the records", db_list_command, "  warpsmith db list --json");
   }

@@ -117,6 +117,10 @@ ExitStatus warm_command(const Settings& settings) {
   for (const Row& row : rows)
     candidates.push_back(choices.emplace_back(choose(settings.request(row.problem, target))).candidate);
 
+  for (const Row& row : settings.all ? std::span(rows) : std::span<const Row>())
+    for (Candidate& candidate : propose(settings.request(row.problem, target)).candidates)
+      candidates.push_back(std::move(candidate));
+
   const std::vector<KernelSource> sources = sources_of(candidates);
   std::map<std::string, Binary> binaries;
   std::vector<double> seconds;
@@ -125,6 +129,7 @@ ExitStatus warm_command(const Settings& settings) {
     Binary binary = compile_cached(Nvrtc(target), sources[i]);
     const std::lock_guard lock(mutex);
     if (binary.seconds > 0) seconds.push_back(binary.seconds);
+    binary.code = {};
     binaries[sources[i].text] = std::move(binary);
     show_progress("compiling", binaries.size(), sources.size());
   });

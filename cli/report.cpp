@@ -61,6 +61,9 @@ void Report::add(const Row& row, const Json& result) {
   count(row, result);
   if (json_) print_line(to_line(line));
   else table_.print(cells(line));
+  if (!json_ && result.contains("alone_us"))
+    print_line(fmt::format("  alone: {} us, against the vendor's {} us", figure(result, "alone_us"),
+                           figure(result, "vendor_alone_us")));
   if (result.contains("message")) print_note(fmt::format("{}: {}", row.name, result["message"].get<std::string>()));
   for (const Json& trial : result.value("candidates", Json::array())) {
     if (trial.contains("message"))

@@ -21,7 +21,7 @@ struct Settings {
   bool json = false;
 
   Effort effort = Effort::quick;
-  bool no_tune = false;
+  bool no_tune = false, alone = false;
   bool all = false, shrink = false;
   std::string output, format;
 

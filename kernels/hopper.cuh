@@ -15,8 +15,9 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : p_(args.params), maps_(args.maps) {}
 
   WS_DEVICE void run() {
+    ptx::let_next_kernel_start();
     set_up();
-    ptx::wait_for_previous_kernel();
+
     if (warp_ >= kConsumers) {
       if constexpr (kLayout.trades_registers) ptx::shrink_registers<kProducerRegisters>();
       if (warp_ == kConsumers && ptx::elect()) produce();
@@ -38,10 +39,11 @@ class Kernel {
   static constexpr int kProducerRegisters = kConsumers == 8 ? 40 : 32, kConsumerRegisters = kConsumers == 8 ? 232 : 160;
 
   WS_DEVICE void set_up() const {
-    if (warp_ == 0) {
-      pipeline_.init(lane_, C.warps);
-      if constexpr (C.load == Load::halo) Reader::pipeline(shared_).init(lane_, C.warps);
-      if (lane_ < kConsumers) ptx::mbarrier_init(shared_ + kLayout.total - 8 * (lane_ + 1), 1);
+    if (warp_ == 0 && ptx::elect()) {
+      pipeline_.init(C.warps);
+      if constexpr (C.load == Load::halo) Reader::pipeline(shared_).init(C.warps);
+      WS_UNROLL
+      for (int warp = 0; warp < kConsumers; ++warp) ptx::mbarrier_init(Epilogue::barrier(shared_, warp), 1);
       ptx::mbarrier_publish();
     }
     if (warp_ == kConsumers && ptx::elect()) {
@@ -61,6 +63,8 @@ class Kernel {
       WS_NO_UNROLL
       for (int step = 0; step < tile.steps; ++step, loader.advance()) {
         pipeline_.fill(kABytes + kBBytes, [&](u32 slot, u32 barrier) {
+          // Inside the loop, or the compiler would work out the tile after the wait, where it costs latency.
+          if (step == 0) ptx::wait_for_previous_kernel();
           const u32 stage = shared_ + slot * kStageBytes;
           loader.load_a(stage, maps_[kMapA], barrier);
           load_matrix<!C.b_along_n, C.tile_n, C.tile_k, kLayout.b_row, C.cluster_m>(
@@ -81,6 +85,7 @@ class Kernel {
     for (int work = place_.first_work() + team * stride; work < p_.order.count; work += C.teams * stride) {
       const Tile tile = place_.tile(p_.order, work);
       Epilogue epilogue(p_, maps_, shared_, warp_, lane_, parity, reader.corner(p_, tile, warp_ % 4), tile);
+      ptx::wait_for_previous_kernel();
       epilogue.prefetch();
       // Teams take turns. This also keeps each within one lap of the ring, as a barrier's one-bit phase needs.
       if (C.teams == 2 && work >= stride) {

@@ -12,12 +12,12 @@ class Pipeline {
 
   WS_DEVICE explicit Pipeline(u32 barriers) : barriers_(barriers) {}
 
-  /// For a whole warp to call, before the block's first barrier.
-  WS_DEVICE void init(int lane, int consumer_warps) const {
-    static_assert(Depth <= 32);
-    if (lane < Depth) {
-      ptx::mbarrier_init(full(lane), 1);
-      ptx::mbarrier_init(empty(lane), consumer_warps * Blocks);
+  /// For one thread to call, before the block's first barrier.
+  WS_DEVICE void init(int consumer_warps) const {
+    WS_UNROLL
+    for (int slot = 0; slot < Depth; ++slot) {
+      ptx::mbarrier_init(full(slot), 1);
+      ptx::mbarrier_init(empty(slot), consumer_warps * Blocks);
     }
   }
 

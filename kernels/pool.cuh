@@ -24,6 +24,7 @@ class Kernel {
     WS_UNROLL
     for (Sum& sum : sums_) sum = C.maximum ? Sum(-infinity()) : 0;
     ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
     if constexpr (kCells > 0) {
       WS_UNROLL
       for (int i = 0; i < kCells; ++i) take(i / (kWindowH * kWindowW), i / kWindowW % kWindowH, i % kWindowW);

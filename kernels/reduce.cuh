@@ -15,6 +15,7 @@ class Kernel {
   WS_DEVICE void run() const {
     int row = ptx::block_index() * kThreads + ptx::thread_index();
     ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
     if (row >= args_.count) return;
     const int column = args_.runs.pop(row) * kRun;
     const Address first = args_.partials + row * args_.pitch + column * sizeof(Sum);

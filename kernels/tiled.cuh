@@ -40,6 +40,7 @@ class Kernel {
     Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
     Gather<C, false> b(args_.b, work_.batch, work_.tile_n * C.tile_n);
     ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
     // The first turns only load. After them, each refills the stage that the turn before used.
     int slot = 0;
     WS_NO_UNROLL

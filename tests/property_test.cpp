@@ -16,9 +16,10 @@ void holds(int cases, const std::function<void()>& property) {
   params.maxSuccess = setting("WARPSMITH_FUZZ_CASES", cases);
   params.disableShrinking = setting("WARPSMITH_FUZZ_SHRINK", 1) == 0;
   const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{}, params);
-  std::ostringstream report;
-  rc::detail::printResultMessage(result, report);
-  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << "seed " << params.seed << ": " << report.str().substr(0, 2000);
+  // RapidCheck's own report would list every number drawn; the description pastes into the command line.
+  if (rc::detail::FailureResult failure; result.match(failure))
+    ADD_FAILURE() << "seed " << params.seed << ": " << failure.description;
+  else EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << result;
 }
 
 class Property : public OnEither {

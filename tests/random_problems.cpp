@@ -25,7 +25,7 @@ i64 extent(i64 most, bool aligned) {
 void draw_gemm(Problem& p, bool for_hopper) {
   p.a_transposed = one_in(2), p.b_transposed = one_in(2);
   p.m = for_hopper && !p.a_transposed ? between(1, 520) : extent(for_hopper ? 520 : 150, for_hopper);
-  p.n = extent(for_hopper ? 400 : 150, for_hopper);
+  p.n = extent(for_hopper ? 400 : 150, for_hopper && !(p.b_transposed && one_in(4)));
   p.k = extent(400, for_hopper);
   p.batch = one_in(3) ? between(2, 3) : 1;
 }

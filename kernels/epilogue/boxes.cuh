@@ -16,7 +16,7 @@ class BoxEpilogue {
       : p_(p),
         maps_(maps),
         staging_(shared + kLayout.staging + warp * kWarpStaging),
-        barrier_(shared + kLayout.total - 8 * (warp + 1)),
+        barrier_(barrier(shared, warp)),
         lane_(lane),
         parity_(parity),
         corner_(corner),
@@ -24,37 +24,28 @@ class BoxEpilogue {
         batch_(tile.batch),
         fragments_(lane) {}
 
+  WS_DEVICE static u32 barrier(u32 shared, int warp) { return shared + kLayout.total - 8 * (warp + 1); }
+
   /// Before the main loop: asks for what the first round reads.
   WS_DEVICE void prefetch() {
     if constexpr (C.chain.has(Step::bias)) load(bias_, Step::bias);
     if constexpr (C.chain.has(Step::scale)) load(scale_, Step::scale);
     if constexpr (C.chain.has(Step::row_bias)) load_row_bias();
-    if (p_.scalars.beta != 0) fetch<kMapC, 1>(0);
-    else if constexpr (kInputs > 0) fetch<kMapInputs, kInputs>(0);
+    if (reads_ahead()) fetch_round(0);
   }
 
-  WS_DEVICE void finish(Accumulators<C>& acc) {
-    float alpha = p_.scalars.alpha;
-    if (p_.scalars.beta != 0) {
-      add_c(acc);
-      alpha = 1;
-    }
-    WS_UNROLL
-    for (int box = 0; box < kBoxes; ++box) {
-      if constexpr (kInputs > 0) {
-        receive<kMapInputs, kInputs>(box);
-      } else {
-        if (ptx::elect()) ptx::stores_wait<C.staging - 1>();
-        ptx::sync_warp();
-      }
+  /// The loop is not unrolled: one copy of the steps compiles in half the time, and stays in the instruction cache.
+  WS_DEVICE void finish(const Accumulators<C>& acc) {
+    WS_NO_UNROLL
+    for (u32 box = 0; box < kBoxes; ++box) {
+      float v[kFragments][8];
+      take(v, acc, box);
+      make_room(box);
+      if (p_.scalars.beta != 0) add_c(v, box);
       WS_UNROLL
-      for (int column = 0; column < kColumns; column += 16) {
-        const float* sums = sums_at(acc, box, column);
-        float v[8];
-        WS_UNROLL
-        for (int i = 0; i < 8; ++i) v[i] = alpha * sums[i];
-        apply_steps<C.chain>(v, p_.scalars, Io{*this, box, column});
-        fragments_.write(slot(0, box), column, v);
+      for (int i = 0; i < kFragments; ++i) {
+        apply_steps<C.chain>(v[i], p_.scalars, Io{*this, box, 16 * i});
+        fragments_.write(slot(0, box), 16 * i, v[i]);
       }
       store(box);
     }
@@ -68,21 +59,24 @@ class BoxEpilogue {
  private:
   static constexpr Layout kLayout{C};
   static constexpr int kBoxes = kLayout.boxes, kColumns = kLayout.box_columns, kAcross = C.tile_n / kColumns;
+  static constexpr int kFragments = kColumns / 16;
   static constexpr int kBoxBytes = kLayout.box_bytes, kWarpStaging = kLayout.warp_staging, kBlocks = kLayout.blocks_m;
   static constexpr int kInputs = kLayout.inputs, kCopies = kLayout.copies, kFirstCopy = kLayout.planes - kCopies;
   using Columns = ColumnVector<C.chain.vectors, C.tile_n>;
 
   struct Io {
     const BoxEpilogue& self;
-    int box, column;
+    u32 box;
+    int column;
 
     template <Step S>
     WS_DEVICE void read(float (&u)[8]) const {
       if constexpr (S == Step::bias || S == Step::scale) {
-        (S == Step::bias ? self.bias_ : self.scale_).read(u, box % kAcross * kColumns + column, self.lane_);
+        (S == Step::bias ? self.bias_ : self.scale_).read(u, box % kAcross * kColumns, column, self.lane_);
       } else if constexpr (S == Step::row_bias) {
         WS_UNROLL
-        for (int i = 0; i < 8; ++i) u[i] = widen<C.chain.vectors, float>(self.row_bias_[box / kAcross][i / 2 % 2]);
+        for (int i = 0; i < 8; ++i)
+          u[i] = widen<C.chain.vectors, float>(pick(self.row_bias_[i / 2 % 2], box / kAcross));
       } else {
         self.fragments_.read(u, self.slot(S == Step::gate ? kInputs - 1 : 0, box), column);
       }
@@ -93,11 +87,8 @@ class BoxEpilogue {
     }
   };
 
-  WS_DEVICE static float* sums_at(Accumulators<C>& acc, int box, int column) {
-    return &acc.v[box / kAcross][(box % kAcross * kColumns + column) / 2];
-  }
-  WS_DEVICE u32 slot(int plane, int box) const { return staging_ + (plane * C.staging + box % C.staging) * kBoxBytes; }
-  WS_DEVICE auto place(int box) const { return corner_.box(box / kAcross, column_ + box % kAcross * kColumns); }
+  WS_DEVICE u32 slot(int plane, u32 box) const { return staging_ + (plane * C.staging + box % C.staging) * kBoxBytes; }
+  WS_DEVICE auto place(u32 box) const { return corner_.box(box / kAcross, column_ + box % kAcross * kColumns); }
 
   WS_DEVICE void load(Columns& columns, Step step) const {
     const Vector& vector = p_.vectors[int(step)];
@@ -109,52 +100,75 @@ class BoxEpilogue {
     WS_UNROLL
     for (int i = 0; i < 2 * kBlocks; ++i) {
       const int row = corner_.row + i / 2 * 64 + i % 2 * 8 + lane_ / 4;
-      const Address at = vector.address + row * vector.stride;
-      row_bias_[i / 2][i % 2] = row < p_.m ? ptx::load_global<Bits<C.chain.vectors>>(at) : 0;
+      row_bias_[i % 2][i / 2] =
+          row < p_.m ? ptx::load_global<Bits<C.chain.vectors>>(vector.address + row * vector.stride) : 0;
     }
   }
 
-  /// Starts loading the round from box `first` of `Count` tensors, one to a plane.
-  template <int FirstMap, int Count>
-  WS_DEVICE void fetch(int first) const {
+  /// Registers need constant indices, so each box has a branch of its own. The pin keeps them from becoming selects.
+  template <int First = 0, int Count = kBoxes>
+  WS_DEVICE void take(float (&v)[kFragments][8], const Accumulators<C>& acc, u32 box) const {
+    if constexpr (Count > 1) {
+      if (box < First + Count / 2) take<First, Count / 2>(v, acc, box);
+      else take<First + Count / 2, Count - Count / 2>(v, acc, box);
+    } else {
+      WS_UNROLL
+      for (int i = 0; i < 8 * kFragments; ++i)
+        v[i / 8][i % 8] = p_.scalars.alpha * acc.v[First / kAcross][First % kAcross * kColumns / 2 + i];
+      ptx::pin(v[0][0]);
+    }
+  }
+
+  /// Whether whole rounds are fetched ahead: of the steps' inputs, or of c if they have none. beta is a run-time
+  /// argument, so c has no staging of its own; beside inputs, it takes turns with them box by box.
+  WS_DEVICE bool reads_ahead() const { return (kInputs > 0) != (p_.scalars.beta != 0); }
+  WS_DEVICE void fetch_round(u32 first) const {
+    fetch(kInputs > 0 ? kMapInputs : kMapC, larger(kInputs, 1), first, C.staging);
+  }
+
+  /// Starts loading some boxes of `planes` tensors.
+  WS_DEVICE void fetch(int first_map, int planes, u32 first_box, u32 boxes) const {
     ptx::sync_warp();  // every lane has read what this overwrites
     if (!ptx::elect()) return;
     ptx::stores_wait<0>();
-    ptx::mbarrier_expect(barrier_, Count * C.staging * kBoxBytes);
-    WS_UNROLL
-    for (int i = 0; i < Count * C.staging; ++i) {
-      const int plane = i / C.staging, box = first + i % C.staging;
-      ptx::load_box(slot(plane, box), maps_[FirstMap + plane], barrier_, place(box).at);
+    ptx::mbarrier_expect(barrier_, planes * boxes * kBoxBytes);
+    WS_NO_UNROLL
+    for (u32 box = first_box; box < first_box + boxes; ++box) {
+      WS_UNROLL
+      for (int plane = 0; plane < planes; ++plane)
+        ptx::load_box(slot(plane, box), maps_[first_map + plane], barrier_, place(box).at);
     }
   }
 
-  /// Returns once `box` of the tensors is in shared memory. Their first round has been asked for already.
-  template <int FirstMap, int Count>
-  WS_DEVICE void receive(int box) {
-    if (box % C.staging != 0) return;
-    if (box > 0) fetch<FirstMap, Count>(box);
+  WS_DEVICE void wait_for_fetch() {
     ptx::mbarrier_wait(barrier_, parity_);
     parity_ ^= 1;
   }
 
-  /// beta is a run-time argument, so this is a pass of its own that most calls jump over.
-  WS_DEVICE void add_c(Accumulators<C>& acc) {
-    WS_UNROLL
-    for (int box = 0; box < kBoxes; ++box) {
-      receive<kMapC, 1>(box);
-      WS_UNROLL
-      for (int column = 0; column < kColumns; column += 16) {
-        float* sums = sums_at(acc, box, column);
-        float c[8];
-        fragments_.read(c, slot(0, box), column);
-        WS_UNROLL
-        for (int i = 0; i < 8; ++i) sums[i] = p_.scalars.alpha * sums[i] + p_.scalars.beta * c[i];
-      }
+  /// Returns once no store reads the box's slots, and they hold what was fetched ahead.
+  WS_DEVICE void make_room(u32 box) {
+    if (!reads_ahead()) {
+      if (ptx::elect()) ptx::stores_wait<C.staging - 1>();
+      ptx::sync_warp();
+    } else if (box % C.staging == 0) {
+      if (C.staging < kBoxes && box > 0) fetch_round(box);
+      wait_for_fetch();
     }
-    if constexpr (kInputs > 0) fetch<kMapInputs, kInputs>(0);
   }
 
-  WS_DEVICE void store(int box) const {
+  WS_DEVICE void add_c(float (&v)[kFragments][8], u32 box) {
+    if constexpr (kInputs > 0) fetch(kMapC, 1, box, 1), wait_for_fetch();
+    WS_UNROLL
+    for (int i = 0; i < kFragments; ++i) {
+      float c[8];
+      fragments_.read(c, slot(0, box), 16 * i);
+      WS_UNROLL
+      for (int e = 0; e < 8; ++e) v[i][e] += p_.scalars.beta * c[e];
+    }
+    if constexpr (kInputs > 0) fetch(kMapInputs, kInputs, box, 1), wait_for_fetch();
+  }
+
+  WS_DEVICE void store(u32 box) const {
     ptx::fence_async_proxy();
     ptx::sync_warp();
     if (!ptx::elect()) return;
@@ -174,7 +188,7 @@ class BoxEpilogue {
   int column_, batch_;
   Fragments<C.chain.out, kLayout.box_row> fragments_;
   Columns bias_, scale_;
-  Bits<C.chain.vectors> row_bias_[kBlocks][2];
+  Bits<C.chain.vectors> row_bias_[2][kBlocks];
 };
 
 }  // namespace ws::hopper

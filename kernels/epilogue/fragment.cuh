@@ -47,24 +47,34 @@ class Fragments {
   u32 offset_;
 };
 
-/// `Length` values of a vector over the columns, spread over a warp's lanes two at a time.
+/// An element of an array that stays in registers, which cannot be indexed at run time.
+template <class T, int N>
+WS_DEVICE T pick(const T (&values)[N], u32 index) {
+  T value = values[0];
+  WS_UNROLL
+  for (u32 i = 1; i < N; ++i) value = index == i ? values[i] : value;
+  return value;
+}
+
+/// `Length` values of a vector over the columns. Of every 64, a lane holds two.
 template <Type T, int Length>
 class ColumnVector {
  public:
   /// Starts the loads. Nothing waits for them until `read`.
   WS_DEVICE void load(Address address, i64 stride, int first, int end, int lane) {
     WS_UNROLL
-    for (int i = 0; i < kHeld; ++i) {
+    for (int i = 0; i < 2 * kGroups; ++i) {
       const int column = first + i / 2 * 64 + 2 * lane + i % 2;
-      held_[i] = column < end ? ptx::load_global<Bits<T>>(address + column * stride) : 0;
+      held_[i % 2][i / 2] = column < end ? ptx::load_global<Bits<T>>(address + column * stride) : 0;
     }
   }
 
-  WS_DEVICE void read(float (&v)[8], int column, int lane) const {
+  /// The values for the fragment that starts `column` into a box. A box lies within one group of 64.
+  WS_DEVICE void read(float (&v)[8], u32 box_column, int column, int lane) const {
+    const u32 even = pick(held_[0], box_column / 64), odd = pick(held_[1], box_column / 64);
     WS_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int owner = column % 64 / 2 + 4 * half + lane % 4;
-      const u32 even = held_[column / 64 * 2], odd = held_[column / 64 * 2 + 1];
+      const int owner = int(box_column % 64 + column) / 2 + 4 * half + lane % 4;
       float* to = v + 4 * half;
       if constexpr (is_half(T)) {
         const u32 pair = ptx::shuffle(even | odd << 16, owner);
@@ -77,8 +87,8 @@ class ColumnVector {
   }
 
  private:
-  static constexpr int kHeld = 2 * ceil_div(Length, 64);
-  u32 held_[kHeld];
+  static constexpr int kGroups = ceil_div(Length, 64);
+  u32 held_[2][kGroups];
 };
 
 }  // namespace ws

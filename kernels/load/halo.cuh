@@ -19,8 +19,8 @@ struct Patch {
         image(index) {}
 
   /// A block's first pixel. Warpgroups take equal runs of blocks, so block i + j lies at the sum of the two.
-  WS_DEVICE static constexpr int x_of(int block) { return block % kAcross * 8; }
-  WS_DEVICE static constexpr int y_of(int block) { return block / kAcross * 8; }
+  WS_DEVICE static constexpr int x_of(u32 block) { return int(block % kAcross * 8); }
+  WS_DEVICE static constexpr int y_of(u32 block) { return int(block / kAcross * 8); }
 };
 
 /// The consumers' side.
@@ -109,11 +109,13 @@ class HaloLoader {
     WS_NO_UNROLL
     for (int work = place.first_work(); work < p.order.count; work += place.clusters()) {
       const Patch<C> patch(p, place.tile(p.order, work).index_m);
+
       WS_NO_UNROLL
       for (int i = 0; i < p.order.steps / Reader::kTaps; ++i) {
         int channels = i;
         const int z = patch.z * d.stride + d.window.pop(channels) * d.dilation + d.origin;
         pipeline.fill(kBytes, [&](u32 slot, u32 barrier) {
+          if (i == 0) ptx::wait_for_previous_kernel();
           ptx::load_box(shared + kLayout.patches + slot * kLayout.patch_bytes, map, barrier,
                         {channels * C.tile_k, patch.x + w.origin, patch.y + h.origin, z, patch.image});
         });

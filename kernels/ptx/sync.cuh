@@ -6,8 +6,9 @@ namespace ws::ptx {
 
 WS_DEVICE void sync_warp() { __syncwarp(); }
 WS_DEVICE void sync_block() { __syncthreads(); }
+/// Orders no memory but what `mbarrier_publish` has, which spares a fence over the whole GPU.
 WS_DEVICE void sync_cluster() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 WS_DEVICE void sync_named(int id, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 WS_DEVICE void arrive_named(int id, int threads) {

@@ -18,10 +18,16 @@ WS_DEVICE u32 shared_base() {
   return u32(__cvta_generic_to_shared(shared));
 }
 
-/// Dependent launch: all before this may overlap the stream's previous kernel, so it must not touch global memory.
+/// Dependent launch: once every block has called this, the stream's next kernel may start.
+WS_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+/// All that a thread does before this may overlap the stream's previous kernel, so it must not touch global memory.
 WS_DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

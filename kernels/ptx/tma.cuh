@@ -68,7 +68,8 @@ WS_DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, const int 
 #undef WS_ADDRESSES
 }
 
-/// Stores a box, less the part outside the tensor.
+/// Stores a box, less the part outside the tensor. A row is cut only at a multiple of 16 bytes, so one that ends
+/// elsewhere is overrun.
 WS_DEVICE void store_box(const TensorMap& map, u32 from, const int (&at)[3]) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%2, %3, %4}], [%1];"
                :

@@ -30,7 +30,10 @@ Chain Problem::chain() const {
 }
 
 Scalars<double> Problem::scalars() const {
-  const auto rounded = [&](double v) { return dtype == Type::f64 ? v : double(float(v)); };
+  const auto rounded = [&](double v) {
+    const volatile auto narrow = float(v);  // GCC 12's vectoriser would drop a plain double(float(v))
+    return dtype == Type::f64 ? v : double(narrow);
+  };
   Scalars<double> result{.alpha = rounded(alpha), .beta = rounded(beta)};
   for (size_t i = 0; i < epilogue.size(); ++i) result.x[i] = rounded(epilogue[i].x);
   return result;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <thread>
 
 namespace ws {
 namespace {
@@ -11,6 +12,7 @@ constexpr double kL2Multiples = 2.5;
 constexpr int kMostSets = 48, kMostLaunches = 96;
 constexpr double kRaceWindowUs = 2000, kScreenWindowUs = 500;
 constexpr size_t kFinalists = 5;
+constexpr std::chrono::milliseconds kRest{400};
 constexpr double kNoise = 0.005;
 
 /// A contender's graph: whole turns of its rotation, for about `window_us`.
@@ -120,6 +122,12 @@ std::vector<Timing> race(Queue& queue, std::span<const Contender> contenders, in
   std::vector<Timing> timings = single_launches(queue, contenders);
   run_heat(queue, contenders, everyone(contenders.size()), timings, rounds, kRaceWindowUs);
   return timings;
+}
+
+Timing time_alone(Queue& queue, const Contender& contender) {
+  queue.wait();
+  std::this_thread::sleep_for(kRest);
+  return race(queue, {&contender, 1}, 7)[0];
 }
 
 Tournament tournament(Queue& queue, std::span<const Contender> contenders) {

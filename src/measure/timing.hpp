@@ -36,6 +36,10 @@ Contender contender_for(std::string name, const Executable& executable, std::sha
 
 std::vector<Timing> race(Queue& queue, std::span<const Contender> contenders, int rounds);
 
+/// One contender by itself, after a pause. A rested chip holds its top clock for some tens of milliseconds, so large
+/// problems run faster like this than they can for long.
+Timing time_alone(Queue& queue, const Contender& contender);
+
 struct Tournament {
   std::vector<Timing> timings;  ///< the slower a contender, the rougher its time
   size_t winner = 0;

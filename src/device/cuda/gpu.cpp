@@ -69,9 +69,11 @@ class Gpu final : public Device {
                                       swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe an image to the copy engine");
     } else {
-      cu_.check(cu_.cuTensorMapEncodeTiled(&map, type, spec.rank, pointer, extents.data(), strides.data(), box.data(),
-                                           steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                                           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      cu_.check(cu_.cuTensorMapEncodeTiled(
+                    &map, type, spec.rank, pointer, extents.data(), strides.data(), box.data(), steps.data(),
+                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                    getenv("XP") ? CUtensorMapL2promotion(atoi(getenv("XP"))) : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                 "describe a tensor to the copy engine");
     }
     return bit_cast<TensorMap>(map);

@@ -45,9 +45,10 @@ void CopyEngine::store(const Box& box, SharedMemory& from) {
     const Box::Row& row = box.rows[i];
     if (row.bytes == 0) continue;
     const u8* first = &bytes[i * box.row_bytes + row.skipped];
-    u8* to = global_.at(row.address, row.bytes, kChunk, true);
-    std::fill_n(to, row.bytes, kPoison);
-    stores_.push_back({to, {first, first + row.bytes}});
+    const u32 written = round_up(row.bytes, kChunk);  // a GPU stores whole chunks, even past the tensor's edge
+    u8* to = global_.at(row.address, written, kChunk, true);
+    std::fill_n(to, written, kPoison);
+    stores_.push_back({to, {first, first + written}});
   }
 }
 

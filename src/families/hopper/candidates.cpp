@@ -51,8 +51,7 @@ Refusal refuse_problem(const Request& request) {
   if (request.target.sm != 90) return fmt::format("wgmma needs sm_90; this GPU is sm_{}", request.target.sm);
   if (p.is_pool()) return "multiplies matrices, and pooling has none";
   if (!is_half(p.dtype)) return fmt::format("takes f16 or bf16; got {}", ws::name_of(p.dtype));
-  if (!is_half(p.out) && p.out != Type::f32)
-    return fmt::format("writes f16, bf16 or f32; got out={}", ws::name_of(p.out));
+
   if (p.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", p.align);
   if (p.terms() == 0) return "the sums are empty";
   if (request.pin.get("warps", 1, 1) != 1 || request.pin.get("warps", 1, 2) != 1)
@@ -70,6 +69,7 @@ class Search {
   Refusal run(Load load) {
     if (Refusal refusal = refuse_loader(product_, load)) return refusal;
     if (load != Load::halo && pin_.has("patch")) return "only the halo loader has a patch";
+    sheets_refusal_ = refuse_sheets(product_, load);
     const size_t before = options_.size();
     Config config = config_for(product_, load);
     std::set<std::array<int, 5>> seen;
@@ -153,6 +153,7 @@ class Search {
     }
     if (refused(3, refuse_split(request_, product_, cut.blocks, cut.steps, option.slices))) return;
     if (option.slices > 1) config.chain = {};
+    else if (refused(3, sheets_refusal_)) return;
     // Staging for the whole tile frees the warps soonest, and less of it leaves room for more stages.
     const int boxes = Layout(config).boxes, least = boxes % 2 == 0 && boxes > 2 ? 2 : 1;
     int stages = 0;
@@ -178,7 +179,7 @@ class Search {
   const Pin& pin_;
   const Product& product_;
   std::vector<Option>& options_;
-  Refusal refusal_;
+  Refusal sheets_refusal_, refusal_;
   int refusal_depth_ = 0;
 };
 

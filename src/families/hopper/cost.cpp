@@ -27,7 +27,7 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const double a_bytes = c.load == Load::halo ? double(layout.patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(product.m) / c.tile_m);
   const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
-  const double fetch = std::max({fetched * busy / 3600, (a_bytes + layout.b_bytes) / 60, 900.0 / c.stages});
+  const double fetch = std::max({fetched * busy / 6000, (a_bytes + layout.b_bytes) / 60, 900.0 / c.stages});
   const double main_loop = steps * blend(multiply, fetch);
 
   double per_sum = 2 + bytes_of(c.chain.out);

@@ -20,8 +20,10 @@ struct Cut {
   Cut(const Product& product, const Config& config);
 };
 
-/// Why the copy engine cannot reach the product's tensors through this loader.
+/// Why the copy engine cannot read the product's factors through this loader.
 Refusal refuse_loader(const Product& product, Load load);
+/// Why it cannot move the epilogue's tensors. A split sum leaves those to its second pass, which takes any.
+Refusal refuse_sheets(const Product& product, Load load);
 
 /// Sets the fields that the product dictates: types, contiguous axes, window and epilogue.
 Config config_for(const Product& product, Load load);

@@ -1,6 +1,7 @@
 // A product's tensors as tensor maps, and the copy engine's limits on them.
 #include <algorithm>
 
+#include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 
 namespace ws::hopper {
@@ -135,13 +136,22 @@ MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, in
 
 Refusal refuse_loader(const Product& product, Load load) {
   if (Refusal refusal = load == Load::matrix ? refuse_matrix(product) : refuse_image(product, load)) return refusal;
-  if (Refusal refusal = refuse_dims("B", b_stack(product, load).dims(), kElement)) return refusal;
+  return refuse_dims("B", b_stack(product, load).dims(), kElement);
+}
+
+Refusal refuse_sheets(const Product& product, Load load) {
+  const Type out = product.chain.out;
+  if (!is_half(out) && out != Type::f32)
+    return fmt::format("its epilogue writes f16, bf16 or f32; got out={}", name_of(out));
+  if (product.n * bytes_of(out) % 16 != 0)
+    return fmt::format("TMA stores whole 16-byte chunks, and a row of the result has {} bytes",
+                       product.n * bytes_of(out));
   for (const Sheet& sheet : product.sheets) {
     if (sheet.is_vector()) continue;
     const char* name = sheet.role == kOut ? "the result" : "a tensor of the epilogue";
     if (load != Load::halo && !sheet.rows.single_stride())
       return fmt::format("the pixels of {} must be evenly spaced", name);
-    if (Refusal refusal = refuse_dims(name, sheet_dims(product, sheet, load, 1), bytes_of(sheet.type))) return refusal;
+    if (Refusal refusal = refuse_dims(name, sheet_dims(product, sheet, load, 1), bytes_of(out))) return refusal;
   }
   return std::nullopt;
 }

@@ -46,7 +46,7 @@ Problem peer_problem(const Problem& problem) {
   return peer;
 }
 
-std::optional<Peer> best_peer(Device& device, Queue& queue, const Problem& problem) {
+std::optional<Contender> best_peer(Device& device, Queue& queue, const Problem& problem) {
   Problem peer = peer_problem(problem);
   std::vector<Contender> all;
   // Packed tensors take the same memory in either layout, and random values are as good in both.
@@ -61,8 +61,7 @@ std::optional<Peer> best_peer(Device& device, Queue& queue, const Problem& probl
   if (all.empty()) return std::nullopt;
   const Tournament result = tournament(queue, all);
   for (size_t i = 0; i < all.size(); ++i) log_line(fmt::format("{}: {:.2f} us", all[i].name, result.timings[i].us));
-  const Contender& winner = all[result.winner];
-  return Peer{winner, race(queue, {&winner, 1}, 7)[0]};
+  return all[result.winner];
 }
 
 }  // namespace ws

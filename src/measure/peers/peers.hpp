@@ -17,12 +17,7 @@ Problem peer_problem(const Problem& problem);
 std::vector<Contender> cublas_contenders(const Problem& problem, Stream stream);
 std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream);
 
-struct Peer {
-  Contender contender;
-  Timing alone;  ///< with no other contender's clock to inherit
-};
-
 /// The fastest of them all, in either layout. Warns of a library that is missing.
-std::optional<Peer> best_peer(Device& device, Queue& queue, const Problem& problem);
+std::optional<Contender> best_peer(Device& device, Queue& queue, const Problem& problem);
 
 }  // namespace ws

@@ -1,0 +1,116 @@
+// Candidates, pins and what NVRTC makes of them.
+#include "core/workload.hpp"
+#include "jit/nvrtc.hpp"
+#include "support.hpp"
+
+namespace ws::test {
+namespace {
+
+std::vector<Row> all_rows() {
+  std::vector<Row> rows;
+  for (const fs::path& file : fs::directory_iterator(workloads_folder()))
+    if (file.extension() == ".csv")
+      for (Row& row : read_workload(file)) rows.push_back(std::move(row));
+  return rows;
+}
+
+/// The entries of the kernels that spill registers.
+std::vector<std::string> spilling(const Target& target, const std::vector<Candidate>& candidates) {
+  const std::vector<KernelSource> sources = sources_of(candidates);
+  std::vector<std::string> found(sources.size());
+  parallel_for(sources.size(), [&](size_t i) {
+    const Binary binary = compile_cached(Nvrtc(target), sources[i]);
+    EXPECT_THAT(binary.registers, AllOf(::testing::Gt(0), ::testing::Lt(256)));
+    if (binary.spilled_bytes > 0) found[i] = sources[i].text;
+  });
+  std::erase(found, "");
+  return found;
+}
+
+TEST(Compile, NoDefaultChoiceForAWorkloadSpills) {
+  const Target target = parse_target("h100");
+  std::vector<Candidate> choices;
+  for (const Row& row : all_rows()) choices.push_back(propose({row.problem, target}).candidates.front());
+  EXPECT_GE(choices.size(), 185);
+  EXPECT_THAT(spilling(target, choices), ::testing::IsEmpty());
+}
+
+TEST(Compile, SpillsAreNoticed) {
+  const Request request{parse_problem("gemm f16 m=999 n=999 k=999"), parse_target("h100"),
+                        Pin("mma:tile=128x128x128,warps=2x2x1,stages=2,split=1")};
+  EXPECT_THAT(spilling(request.target, propose(request).candidates), ::testing::SizeIs(1));
+}
+
+TEST(Compile, EveryFamilyAndTypeForEveryArchitecture) {
+  for (const char* name : {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"}) {
+    const Target target = parse_target(name);
+    std::vector<Candidate> choices;
+    for (const char* text :
+         {"conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 pad=1 epilogue=bias+gelu", "gemm bf16 m=512 n=512 k=512 layout=tn",
+          "gemm f32 m=512 n=512 k=512", "gemm tf32x3 m=512 n=512 k=512", "gemm f64 m=512 n=512 k=512",
+          "gemm s8 m=16 n=16 k=65536 layout=nt out=s8", "gemm e4m3 m=512 n=512 k=512 layout=nt",
+          "maxpool bf16 n=8 c=64 h=28 w=28 r=3 s=3"})
+      choices.push_back(propose({parse_problem(text), target}).candidates.front());
+    EXPECT_THAT(spilling(target, choices), ::testing::IsEmpty()) << name;
+  }
+}
+
+TEST(Planning, EveryCandidatesNameSelectsItAgain) {
+  for (const Row& row : all_rows()) {
+    Request request{row.problem, parse_target("h100")};
+    for (const Candidate& candidate : propose(request).candidates) {
+      request.pin = Pin(candidate.name);
+      ASSERT_EQ(request.pin.text(), candidate.name);
+      const std::vector<Candidate> again = propose(request).candidates;
+      ASSERT_EQ(again.size(), 1) << candidate.name;
+      ASSERT_EQ(again[0].recipe().passes[0].source.text, candidate.recipe().passes[0].source.text);
+    }
+  }
+}
+
+TEST(Planning, EveryRowRunsWithNoWorkspace) {
+  for (const Row& row : all_rows())
+    for (const Candidate& candidate : propose({row.problem, parse_target("h100"), {}, 0}).candidates)
+      ASSERT_EQ(candidate.recipe().workspace_bytes, 0) << row.name;
+}
+
+TEST(Planning, SizesAndNumbersAreNotCompiledIn) {
+  for (const char* pin : {"hopper:tile=128x128x64,teams=2,cluster=2x1,stages=4,staging=2,split=1",
+                          "mma:tile=64x64x32,warps=2x2x1,split=1"}) {
+    const auto source = [&](const char* text) {
+      return propose(request_for(emulator(), text, pin)).candidates[0].recipe().passes[0].source.text;
+    };
+    EXPECT_EQ(source("gemm f16 m=512 n=512 k=512 epilogue=elu:1"),
+              source("gemm f16 m=77 n=4096 k=72 batch=3 alpha=2 beta=3 epilogue=elu:4"));
+  }
+}
+
+TEST(Planning, AlignedSlicesStayOnTheFastPath) {
+  const Request request = request_for(
+      emulator(),
+      "conv f16 n=8 c=64 h=40 w=40 k=64 r=3 s=3 pad=1 strides_x=204800x5120x128x1 strides_y=409600x10240x256x1");
+  EXPECT_EQ(Pin(propose(request).candidates[0].name).family(), "hopper");
+}
+
+TEST(Planning, AnIllegalPinIsRefusedWithItsRule) {
+  const std::vector<std::pair<const char*, const char*>> cases{
+      {"hoper", "Did you mean hopper?"},
+      {"stagse=3", "Did you mean stages?"},
+      {"tile=128x128", "Write it as in tile=128x128x64"},
+      {"hopper:load=halo", "needs stride=1; got 2x2"},
+      {"hopper:load=im2col,tile=128x260x64", "a multiple of 16 up to 256; got 260"},
+      {"hopper:load=im2col,tile=256x256x64", "registers hold"},
+      {"hopper:load=im2col,tile=128x256x64,stages=9", "bytes of shared memory, and a block has 232448"},
+      {"hopper:instruction=16x8x16", "has no field instruction"},
+      {"mma:instruction=16x8x8", "the instruction for f16 is 16x8x16"},
+      {"simt:split=1000", "would leave a slice"},
+      {"direct", "only pools"}};
+  for (const auto& item : cases) {
+    EXPECT_THAT(
+        [&] { propose(request_for(emulator(), "conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 stride=2", item.first)); },
+        ThrowsMessage<InputError>(HasSubstr(item.second)));
+  }
+}
+
+}  // namespace
+}  // namespace ws::test
