@@ -4,6 +4,7 @@
 #include "core/npy.hpp"
 #include "supervisor.hpp"
 #include "support.hpp"
+#include "tune/database.hpp"
 
 namespace ws::test {
 namespace {
