@@ -2,6 +2,7 @@
 
 #include "core/problem_text.hpp"
 #include "measure/peers/peers.hpp"
+#include "precompile.hpp"
 #include "tune/tuner.hpp"
 
 namespace ws::cli {
@@ -79,6 +80,7 @@ void JobRunner::compile_ahead(size_t first_row) {
       continue;  // the row will meet it again, and report it
     }
   }
+  if (!device_->is_emulator()) precompile(device_->target(), sources_of(all), observer_);
   compiled_ = compile_all(*device_, all, observer_);
 }
 

@@ -4,6 +4,7 @@
 #include "commands.hpp"
 #include "core/problem_text.hpp"
 #include "jit/nvrtc.hpp"
+#include "precompile.hpp"
 #include "report.hpp"
 #include "tune/choice.hpp"
 
@@ -11,6 +12,13 @@ namespace ws::cli {
 namespace {
 
 constexpr size_t kRunnersUp = 5;
+
+struct CompileMeter final : Observer {
+  std::vector<double> times;
+
+  void progress(std::string_view activity, size_t done, size_t total) override { show_progress(activity, done, total); }
+  void compiled(double seconds) override { times.push_back(seconds); }
+};
 
 Json plan_json(const std::string& name, const Request& request, const Choice& choice) {
   return {{"name", name},
@@ -93,7 +101,7 @@ ExitStatus emit_command(const Settings& settings) {
   if (settings.format == "cubin" && settings.output.empty())
     throw bad_input("a cubin is not text. Name a file with -o.");
 
-  const KernelSource& source = recipe.passes[0].source;
+  const KernelSource& source = recipe.passes[recipe.main_pass].source;
   const Nvrtc nvrtc(request.target, settings.format == "ptx" ? Nvrtc::Output::ptx : Nvrtc::Output::cubin);
   const std::string contents =
       settings.format != "cuda"
@@ -102,7 +110,8 @@ ExitStatus emit_command(const Settings& settings) {
                         request.target.architecture(), nvrtc.expand(source));
   if (recipe.passes.size() > 1)
     print_note(
-        "this kernel writes partial sums, which a second adds up. For one that does all, pass --max-workspace 0.");
+        "this is the main kernel of several, which `warpsmith explain` lists. For one that does all, pass "
+        "--max-workspace 0.");
   if (settings.output.empty()) fmt::print("{}", contents);
   else write_file(settings.output, contents);
   if (settings.json && !settings.output.empty()) print_line(to_line(plan_json(to_text(problem), request, choice)));
@@ -122,16 +131,16 @@ ExitStatus warm_command(const Settings& settings) {
       candidates.push_back(std::move(candidate));
 
   const std::vector<KernelSource> sources = sources_of(candidates);
+  CompileMeter meter;
+  precompile(target, sources, meter);
   std::map<std::string, Binary> binaries;
-  std::vector<double> seconds;
   std::mutex mutex;
   parallel_for(sources.size(), [&](size_t i) {
     Binary binary = compile_cached(Nvrtc(target), sources[i]);
-    const std::lock_guard lock(mutex);
-    if (binary.seconds > 0) seconds.push_back(binary.seconds);
     binary.code = {};
+    const std::lock_guard lock(mutex);
+    if (binary.seconds > 0) meter.compiled(binary.seconds);
     binaries[sources[i].text] = std::move(binary);
-    show_progress("compiling", binaries.size(), sources.size());
   });
 
   Table table({{"name", name_width(rows)}, {"from", -8}, {"registers", 9}, {"spilled", 7}, {"kernel", -1}});
@@ -148,7 +157,7 @@ ExitStatus warm_command(const Settings& settings) {
       table.print({rows[i].name, line["source"], std::to_string(registers), std::to_string(spilled),
                    brief(candidates[i].name)});
   }
-  report_compiles(seconds);
+  report_compiles(meter.times);
   if (!settings.json)
     print_line(fmt::format("\n{} rows are ready for the {}, on {} kernels.", rows.size(), target.name, sources.size()));
   return kFine;

@@ -80,13 +80,14 @@ class Kernel {
     const int team = warp_ / C.warps, stride = place_.clusters();
     Reader reader(shared_, warp_ % C.warps / 4 * kLayout.blocks_m);
     u32 parity = 0;
-    Accumulators<C> acc;
+
     WS_NO_UNROLL
     for (int work = place_.first_work() + team * stride; work < p_.order.count; work += C.teams * stride) {
       const Tile tile = place_.tile(p_.order, work);
       Epilogue epilogue(p_, maps_, shared_, warp_, lane_, parity, reader.corner(p_, tile, warp_ % 4), tile);
       ptx::wait_for_previous_kernel();
       epilogue.prefetch();
+      acc_.start_tile();
       // Teams take turns. This also keeps each within one lap of the ring, as a barrier's one-bit phase needs.
       if (C.teams == 2 && work >= stride) {
         const int steps = p_.order.at(work - stride).steps;
@@ -99,14 +100,14 @@ class Kernel {
         const u32 stage = shared_ + pipeline_.slot() * kStageBytes;
         const auto a = reader.acquire(stage);
         pipeline_.wait_until_full();
-        acc.multiply(a, stage + kABytes, step > 0);
-        acc.wait_for_all_but_last();
+        acc_.multiply(a, stage + kABytes, step == 0);
+        acc_.wait_for_all_but_last();
         if (step > 0) release_previous(reader);
       }
       if (C.teams == 2 && work + stride < p_.order.count) ptx::arrive_named(2 - team, 32 * kConsumers);
-      acc.wait();
+      acc_.wait();
       release_previous(reader);
-      epilogue.finish(acc);
+      epilogue.finish(acc_);
     }
     Epilogue::drain();
   }
@@ -116,6 +117,7 @@ class Kernel {
     reader.release_previous(lane_);
   }
 
+  Accumulators<C> acc_;
   const Params& p_;
   const TensorMap* maps_;
   const u32 shared_ = ptx::shared_base();

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "abi/numbers.hpp"
+#include "core/types.hpp"
 #include "kernels/probe.hpp"
 #include "support.hpp"
 
@@ -119,6 +120,9 @@ TEST_F(Conformance, WarpgroupMultiplies) {
     const int swizzle = int(row);
     const u64 k_major = descriptor(16384, 16, 8 * row, swizzle), panels = descriptor(16384, 32 * row, 8 * row, swizzle);
     multiply("Type::f16, 256, false, false", Type::f16, descriptor(row - 32, 16, 8 * row, swizzle), k_major);
+    for (const Type type : {Type::tf32, Type::s8, Type::u8, Type::e4m3, Type::e5m2})
+      multiply(fmt::format("Type::{}, 32, false, false", name_of(type)).c_str(), type,
+               descriptor(0, 16, 8 * row, swizzle), k_major);
     // As the halo loader does: from any pixel, with rows that are no multiple of the swizzle's period.
     multiply("Type::bf16, 48, false, false", Type::bf16, descriptor(13 * row, 16, 10 * row, swizzle), k_major);
     multiply("Type::f16, 128, false, true", Type::f16, descriptor(0, 16, 8 * row, swizzle), panels);
@@ -136,13 +140,13 @@ MapSpec tiled_map(int rank, int element, int swizzle) {
 
 TEST_F(Conformance, BoxLoads) {
   for (const int swizzle : {32, 64, 128}) {
-    for (const int element : {2, 4}) {
+    for (const int element : {1, 2, 4}) {
       SCOPED_TRACE(fmt::format("swizzle {}, element {}", swizzle, element));
       const MapSpec three = tiled_map(3, element, swizzle), five = tiled_map(5, element, swizzle);
       compare(
           {.call = "box_load<3, false, false>", .arguments = {.at = {64, 10, 1}, .bytes = 16 * swizzle}, .map = three});
       compare({.call = "box_load<3, false, true>",
-               .arguments = {.at = {-8, -3, 2}, .bytes = 16 * swizzle},
+               .arguments = {.at = {-16, -3, 2}, .bytes = 16 * swizzle},
                .map = three,
                .cluster = 2});
       compare({.call = "box_load<5, false, false>",
@@ -150,6 +154,14 @@ TEST_F(Conformance, BoxLoads) {
                .map = five});
     }
   }
+}
+
+TEST_F(Conformance, BoxLoadsRoundToTf32) {
+  MapSpec map = tiled_map(3, 4, 128);
+  map.rounds_to_tf32 = true;
+  Values values(kBufferBytes / 4);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = (i % 2 == 0 ? 1 : -1) * double(8192 + i / 2);
+  compare({"box_load<3, false, false>", encode_all(Type::f32, values), {.bytes = 16 * 128}, map});
 }
 
 TEST_F(Conformance, Im2colLoads) {
@@ -169,14 +181,14 @@ TEST_F(Conformance, Im2colLoads) {
 
 TEST_F(Conformance, BoxStores) {
   for (const int swizzle : {32, 64, 128}) {
-    for (const int element : {2, 4}) {
+    for (const int element : {1, 2, 4}) {
       SCOPED_TRACE(fmt::format("swizzle {}, element {}", swizzle, element));
       compare({.call = "box_store<3>",
                .arguments = {.at = {64, 10, 1}},
                .map = tiled_map(3, element, swizzle),
                .stores = true});
       compare({.call = "box_store<5>",
-               .arguments = {.at = {72, 4, 5, 1, 1}},
+               .arguments = {.at = {64, 4, 5, 1, 1}},
                .map = tiled_map(5, element, swizzle),
                .stores = true});
     }

@@ -47,11 +47,11 @@ TEST(Faults, ADroppedWaitForAnEmptyStage) {
 }
 
 TEST(Faults, ADroppedWaitForWgmmaBeforeReleasingAStage) {
-  EXPECT_THAT(reports("acc.wait_for_all_but_last();", ""), Each(diagnosis("TMA write .* a wgmma is still reading")));
+  EXPECT_THAT(reports("acc_.wait_for_all_but_last();", ""), Each(diagnosis("TMA write .* a wgmma is still reading")));
 }
 
 TEST(Faults, ADroppedWaitForWgmmaBeforeTheEpilogue) {
-  EXPECT_THAT(reports("acc.wait();", ""),
+  EXPECT_THAT(reports("acc_.wait();", ""),
               Each(AnyOf(diagnosis("a wgmma is still reading"), diagnosis("exited with a wgmma in flight"))));
 }
 

@@ -63,7 +63,7 @@ TEST(Planning, EveryCandidatesNameSelectsItAgain) {
       ASSERT_EQ(request.pin.text(), candidate.name);
       const std::vector<Candidate> again = propose(request).candidates;
       ASSERT_EQ(again.size(), 1) << candidate.name;
-      ASSERT_EQ(again[0].recipe().passes[0].source.text, candidate.recipe().passes[0].source.text);
+      ASSERT_EQ(sources_of(again).back().text, sources_of({&candidate, 1}).back().text);
     }
   }
 }

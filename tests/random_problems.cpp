@@ -18,7 +18,7 @@ T among(std::initializer_list<T> values) {
 }
 
 i64 extent(i64 most, bool aligned) {
-  if (aligned) return 8 * between(1, most / 8);
+  if (aligned) return one_in(2) ? 16 * between(1, most / 16 + 1) : 8 * between(1, most / 8);
   return one_in(40) ? 0 : one_in(3) ? among<i64>({1, 2, 4, 16, 32}) : between(1, most);
 }
 
@@ -41,7 +41,7 @@ void draw_windows(Problem& p, bool for_hopper) {
     p.flip = one_in(4);
     p.groups = !for_hopper && one_in(3) ? between(2, 4) : 1;
     const i64 most = for_hopper ? 104 : 48 / p.groups;
-    p.c = p.groups * extent(most, for_hopper), p.k = p.groups * extent(most, for_hopper);
+    p.c = p.groups * (one_in(6) ? between(1, 7) : extent(most, for_hopper)), p.k = p.groups * extent(most, for_hopper);
   }
   const bool strided = one_in(for_hopper ? 4 : 2) && !(for_hopper && p.kind == Kind::dgrad);
   for (int i = 3 - p.rank; i < 3; ++i) {
@@ -90,8 +90,8 @@ std::string random_hopper_pin(const Problem& problem) {
   std::string pin =
       fmt::format("hopper:load={},tile={}x{}x{},warps={}x1x1,teams={},cluster={}x{},stages={},swizzle={},split={}",
                   load, tile_m, 16 * (one_in(2) ? among<i64>({1, 2, 4, 8, 16}) : between(1, 16)),
-                  among({64, 64, 32, 16}), warps, warps == 4 ? between(1, 2) : 1, between(1, 2), one_in(4) ? 2 : 1,
-                  between(2, 5), between(1, 4), one_in(5) ? between(2, 3) : 1);
+                  among({128, 128, 64, 32}) / bytes_of(problem.dtype), warps, warps == 4 ? between(1, 2) : 1,
+                  between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4), one_in(5) ? between(2, 3) : 1);
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
   if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
     pin += fmt::format(",patch={}x{}", tile_m / width, width);
@@ -115,8 +115,8 @@ Problem random_problem(bool for_hopper) {
   Problem p;
   p.op = for_hopper ? among({Op::gemm, Op::conv, Op::conv})
                     : among({Op::gemm, Op::gemm, Op::conv, Op::conv, Op::conv, Op::maxpool, Op::avgpool});
-  p.dtype = Type(between(0, for_hopper ? int(Type::bf16) : int(Type::e5m2)));
-  p.out = one_in(3) ? storage_of(Type(between(0, for_hopper ? int(Type::f32) : int(Type::s32))))
+  p.dtype = Type(between(0, for_hopper && !one_in(3) ? int(Type::bf16) : int(Type::e5m2)));
+  p.out = one_in(3) ? storage_of(Type(between(0, for_hopper && !one_in(3) ? int(Type::f32) : int(Type::s32))))
                     : default_out(p.op, p.dtype);
   if (!for_hopper && one_in(5)) p.align = bytes_of(p.dtype) << between(0, 1);
   if (p.op == Op::gemm) draw_gemm(p, for_hopper);

@@ -5,10 +5,13 @@
 #define WS_INLINE __host__ __device__ __forceinline__
 #define WS_UNROLL _Pragma("unroll")
 #define WS_NO_UNROLL _Pragma("unroll 1")
+#define WS_PRAGMA(text) _Pragma(#text)
+#define WS_UNROLL_BY(count) WS_PRAGMA(unroll(count))
 #else
 #define WS_INLINE inline
 #define WS_UNROLL
 #define WS_NO_UNROLL
+#define WS_UNROLL_BY(count)
 #endif
 
 namespace ws {

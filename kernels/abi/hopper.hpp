@@ -31,6 +31,11 @@ struct Config {
 /// The widest swizzle whose rows divide `bytes`.
 WS_INLINE constexpr int row_bytes_for(int bytes) { return smaller(bytes & -bytes, 128); }
 
+/// A consumer thread's registers for sums. fp8 has two for each: the tensor cores', and a total.
+WS_INLINE constexpr int sum_registers(const Config& c) {
+  return c.tile_m * c.tile_n / (32 * c.warps) * (is_fp8(c.input) ? 2 : 1);
+}
+
 constexpr int kPatches = 2;   ///< halo patches in flight
 constexpr int kBoxRows = 16;  ///< each warp stores its own rows, so an epilogue needs no barrier between warps
 
@@ -42,6 +47,7 @@ struct Layout {
   int blocks_m;  ///< 64-row instructions per warpgroup
   int consumer_warps, threads;
   bool trades_registers;
+  int k_bytes;
   int a_row, b_row;  ///< bytes in a swizzled row
   int a_bytes, b_bytes, stage_bytes;
   int halo_h, halo_w, patch_bytes;
@@ -55,16 +61,17 @@ struct Layout {
         threads(0),
         // A quarter of a multiprocessor holds 512 registers a lane. Past two warps on it, large accumulators fit
         // only if the producers, padded to a whole warpgroup, give theirs away.
-        trades_registers(consumer_warps > 4 && blocks_m * c.tile_n / 2 > 64),
-        a_row(c.a_along_m ? 128 : c.tile_k * 2),
-        b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : c.tile_k * 2),
-        a_bytes(c.load == Load::halo ? 0 : c.tile_m * c.tile_k * 2),
-        b_bytes(c.tile_n * c.tile_k * 2),
+        trades_registers(consumer_warps > 4 && sum_registers(c) > 64),
+        k_bytes(c.tile_k * bytes_of(c.input)),
+        a_row(c.a_along_m ? 128 : k_bytes),
+        b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : k_bytes),
+        a_bytes(c.load == Load::halo ? 0 : c.tile_m * k_bytes),
+        b_bytes(c.tile_n * k_bytes),
         stage_bytes(round_up(a_bytes + b_bytes, 1024)),
         halo_h(c.load == Load::halo ? c.tile_m / c.patch_w + (c.window_h - 1) * c.dilation_h : 0),
         halo_w(c.patch_w + (c.window_w - 1) * c.dilation_w),
         patch_bytes(round_up(halo_h * halo_w * a_row, 1024)),
-        box_row(row_bytes_for(c.tile_n * bytes_of(c.chain.out))),
+        box_row(row_bytes_for(smaller(c.tile_n & -c.tile_n, 64) * bytes_of(c.chain.out))),
         box_columns(box_row / bytes_of(c.chain.out)),
         box_bytes(kBoxRows * box_row),
         boxes(blocks_m * c.tile_n / box_columns),

@@ -45,7 +45,7 @@ class BoxEpilogue {
       WS_UNROLL
       for (int i = 0; i < kFragments; ++i) {
         apply_steps<C.chain>(v[i], p_.scalars, Io{*this, box, 16 * i});
-        fragments_.write(slot(0, box), 16 * i, v[i]);
+        fragments_.write(slot(0, box), 16 * i, v[i], keeps_bits());
       }
       store(box);
     }
@@ -105,18 +105,29 @@ class BoxEpilogue {
     }
   }
 
-  /// Registers need constant indices, so each box has a branch of its own. The pin keeps them from becoming selects.
+  /// Integer sums that nothing changes go out as their bits: f32 would drop the low ones of a sum past 2^24.
+  WS_DEVICE bool keeps_bits() const {
+    return is_integer(C.input) && C.chain.out == Type::s32 && C.chain.size == 0 && p_.scalars.alpha == 1 &&
+           p_.scalars.beta == 0;
+  }
+
+  /// Registers need constant indices, so each box has a branch of its own.
   template <int First = 0, int Count = kBoxes>
   WS_DEVICE void take(float (&v)[kFragments][8], const Accumulators<C>& acc, u32 box) const {
-    if constexpr (Count > 1) {
-      if (box < First + Count / 2) take<First, Count / 2>(v, acc, box);
-      else take<First + Count / 2, Count - Count / 2>(v, acc, box);
-    } else {
-      WS_UNROLL
-      for (int i = 0; i < 8 * kFragments; ++i)
-        v[i / 8][i % 8] = p_.scalars.alpha * acc.v[First / kAcross][First % kAcross * kColumns / 2 + i];
-      ptx::pin(v[0][0]);
-    }
+    if constexpr (Count == 1) take_fragments<First * kFragments>(v, acc);
+    else if (box < First + Count / 2) take<First, Count / 2>(v, acc, box);
+    else take<First + Count / 2, Count - Count / 2>(v, acc, box);
+  }
+
+  template <int Fragment>
+  WS_DEVICE void take_fragments(float (&v)[kFragments][8], const Accumulators<C>& acc) const {
+    u32 bits[8];
+    acc.template read<8 * Fragment>(bits);
+    WS_UNROLL
+    for (int i = 0; i < 8; ++i)
+      v[Fragment % kFragments][i] =
+          keeps_bits() ? bit_cast<float>(bits[i]) : p_.scalars.alpha * widen<sum_type(C.input), float>(bits[i]);
+    if constexpr ((Fragment + 1) % kFragments != 0) take_fragments<Fragment + 1>(v, acc);
   }
 
   /// Whether whole rounds are fetched ahead: of the steps' inputs, or of c if they have none. beta is a run-time

@@ -10,8 +10,9 @@ template <Type T, int RowBytes>
 class Fragments {
  public:
   WS_DEVICE explicit Fragments(int lane)
-      : offset_(swizzled(is_half(T) ? lane % 16 * RowBytes + lane / 16 * 16 : lane / 4 * RowBytes + lane % 4 * 8,
-                         RowBytes)) {}
+      : offset_(swizzled(
+            is_half(T) ? lane % 16 * RowBytes + lane / 16 * 16 : lane / 4 * RowBytes + lane % 4 * 2 * bytes_of(T),
+            RowBytes)) {}
 
   WS_DEVICE void read(float (&v)[8], u32 box, int column) const {
     if constexpr (is_half(T)) {
@@ -22,21 +23,24 @@ class Fragments {
     } else {
       WS_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const auto pair = ptx::load_shared<Pack<float, 2>>(pair_at(box, column, i));
-        v[2 * i] = pair.v[0], v[2 * i + 1] = pair.v[1];
+        const auto pair = ptx::load_shared<Pack<Bits<T>, 2>>(pair_at(box, column, i));
+        v[2 * i] = widen<T, float>(pair.v[0]), v[2 * i + 1] = widen<T, float>(pair.v[1]);
       }
     }
   }
 
-  WS_DEVICE void write(u32 box, int column, const float (&v)[8]) const {
+  /// With `as_bits`, v already holds the bits of 32-bit elements.
+  WS_DEVICE void write(u32 box, int column, const float (&v)[8], bool as_bits = false) const {
     if constexpr (is_half(T)) {
       u32 pairs[4];
       WS_UNROLL
       for (int i = 0; i < 4; ++i) pairs[i] = ptx::pack<T>(v[2 * i], v[2 * i + 1]);
       ptx::store_matrices(at(box, column), pairs);
     } else {
+      const auto bits = [&](int i) { return as_bits ? Bits<T>(bit_cast<u32>(v[i])) : narrow<T>(v[i]); };
       WS_UNROLL
-      for (int i = 0; i < 4; ++i) ptx::store_shared(pair_at(box, column, i), Pack<float, 2>{{v[2 * i], v[2 * i + 1]}});
+      for (int i = 0; i < 4; ++i)
+        ptx::store_shared(pair_at(box, column, i), Pack<Bits<T>, 2>{{bits(2 * i), bits(2 * i + 1)}});
     }
   }
 
@@ -80,7 +84,7 @@ class ColumnVector {
         const u32 pair = ptx::shuffle(even | odd << 16, owner);
         to[0] = ptx::unpack<T, 0>(pair), to[1] = ptx::unpack<T, 1>(pair);
       } else {
-        to[0] = bit_cast<float>(ptx::shuffle(even, owner)), to[1] = bit_cast<float>(ptx::shuffle(odd, owner));
+        to[0] = widen<T, float>(ptx::shuffle(even, owner)), to[1] = widen<T, float>(ptx::shuffle(odd, owner));
       }
       to[2] = to[0], to[3] = to[1];
     }

@@ -60,7 +60,7 @@ template <Config C>
 class StagedA {
  public:
   static constexpr Layout kLayout{C};
-  static constexpr int kBlockBytes = 64 * C.tile_k * 2;
+  static constexpr int kBlockBytes = 64 * kLayout.k_bytes;
 
   struct Operand {
     SharedOperand<!C.a_along_m, kLayout.a_row, C.tile_k> tile;

@@ -30,8 +30,8 @@ class Im2colLoader {
     u16 offsets[kAxes];
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) offsets[i] = u16(tap_[i] * p_.axes[2 - i].dilation);
-    ptx::load_im2col<(C.cluster_n > 1)>(to + place_.n * kRows * C.tile_k * 2, map, barrier, at_, offsets,
-                                        place_.sharing_a());
+    ptx::load_im2col<(C.cluster_n > 1)>(to + place_.n * kRows * C.tile_k * bytes_of(C.input), map, barrier, at_,
+                                        offsets, place_.sharing_a());
   }
 
   /// Taps go before channels: neighbouring taps read nearly the same lines, which are then still in L2.

@@ -15,7 +15,8 @@ class WarpMma {
   WS_DEVICE WarpMma(int warp_m, int warp_n, int lane) : row_(16 * warp_m), column_(kWidth * warp_n), lane_(lane) {}
 
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
-    WS_UNROLL
+    // tf32x3's fragments are three times the size, and fetching the next step's early would spill.
+    WS_UNROLL_BY(C.input == Type::tf32x3 ? 1 : C.tile_k)
     for (int k = 0; k < C.tile_k; k += 32 / kElement) {
       Fragment b[kWidth / 16];
       WS_UNROLL

@@ -5,14 +5,15 @@
 
 namespace ws::hopper {
 
-/// A swizzled tile of 16-bit values. With k contiguous, it is one row of `RowBytes` for each m (or n), and `Pitch`
-/// bytes lie between groups of 8 rows. Otherwise it is panels of `RowBytes` across m by `TileK` rows down k.
+/// A swizzled tile. With k contiguous, it is one row of `RowBytes` for each m (or n), and `Pitch`
+/// bytes lie between groups of 8 rows. Otherwise (16 bits only) it is panels of `RowBytes` across m by `TileK` rows
+/// down k.
 template <bool KContiguous, int RowBytes, int TileK, int Pitch = 8 * RowBytes>
 class SharedOperand {
  public:
   WS_DEVICE explicit SharedOperand(u32 address) : low_((address & 0x3ffff) >> 4 | kLeading >> 4 << 16) {}
 
-  /// The descriptor of k = 16 * `k_step` onwards, `bytes` into the tile.
+  /// The descriptor of the `k_step`th 32 bytes of k, `bytes` into the tile.
   WS_DEVICE u64 descriptor(int bytes, int k_step) const {
     constexpr u32 kSwizzle = RowBytes == 128 ? 1 : RowBytes == 64 ? 2 : 3;
     constexpr int kStepBytes = KContiguous ? 32 : 16 * RowBytes;
@@ -26,36 +27,65 @@ class SharedOperand {
 
 /// A thread's share of `blocks_m` blocks of 64 rows. Of every 8 columns it holds two, in rows lane / 4 and 8 below.
 template <Config C>
-struct Accumulators {
-  static constexpr Layout kLayout{C};
-  static constexpr int kBlocks = kLayout.blocks_m;
-  float v[kBlocks][C.tile_n / 2];
+class Accumulators {
+ public:
+  WS_DEVICE void start_tile() {
+    WS_UNROLL
+    for (float& total : totals_) total = 0;
+  }
 
   /// Starts one stage's multiplies. `a.descriptor(block, k_step)` names 64 rows of A.
   template <class A>
-  WS_DEVICE void multiply(const A& a, u32 b_address, bool add) {
+  WS_DEVICE void multiply(const A& a, u32 b_address, bool first_step) {
     const SharedOperand<!C.b_along_n, kLayout.b_row, C.tile_k> b(b_address);
     ptx::wgmma_fence();
     WS_UNROLL
-    for (int k = 0; k < C.tile_k / 16; ++k) {
-      WS_UNROLL
-      for (int block = 0; block < kBlocks; ++block)
-        ptx::wgmma<C.input, C.a_along_m, C.b_along_n>(v[block], a.descriptor(block, k), b.descriptor(0, k),
-                                                      int(add || k > 0));
-    }
+    for (int k = 0; k < kSteps; ++k) multiply_blocks(a, b.descriptor(0, k), k, k > 0 || !(first_step || kPromotes));
     ptx::wgmma_commit();
   }
 
-  WS_DEVICE void wait_for_all_but_last() const { ptx::wgmma_wait<1>(); }
+  /// After this, at most the last stage is still being read.
+  WS_DEVICE void wait_for_all_but_last() {
+    ptx::wgmma_wait<kPromotes ? 0 : 1>();
+    if constexpr (kPromotes) promote();
+  }
+  WS_DEVICE void wait() const { ptx::wgmma_wait<0>(); }
 
-  WS_DEVICE void wait() {
-    ptx::wgmma_wait<0>();
-    WS_UNROLL
-    for (auto& block : v) {
+  /// The bits of 8 sums.
+  template <int First>
+  WS_DEVICE void read(u32 (&v)[8]) const {
+    if constexpr (kPromotes) {
       WS_UNROLL
-      for (float& value : block) ptx::pin(value);
+      for (int i = 0; i < 8; ++i) v[i] = bit_cast<u32>(totals_[First + i]);
+    } else {
+      sums_.template read<First>(v);
     }
   }
+
+ private:
+  static constexpr Layout kLayout{C};
+  static constexpr int kBlocks = kLayout.blocks_m, kCount = kBlocks * C.tile_n / 2, kSteps = kLayout.k_bytes / 32;
+  /// The tensor cores keep fp8 sums in about 14 bits, so each stage's are added to true f32 totals.
+  static constexpr bool kPromotes = is_fp8(C.input);
+
+  template <int Block = 0, class A>
+  WS_DEVICE void multiply_blocks(const A& a, u64 b, int k, bool add) {
+    sums_.template multiply<C.input, Block, C.a_along_m, C.b_along_n>(a.descriptor(Block, k), b, add);
+    if constexpr (Block + 1 < kBlocks) multiply_blocks<Block + 1>(a, b, k, add);
+  }
+
+  template <int First = 0>
+  WS_DEVICE void promote() {
+    u32 v[8];
+    sums_.template read<First>(v);
+
+    WS_UNROLL
+    for (int i = 0; i < 8; ++i) totals_[First + i] += bit_cast<float>(v[i]);
+    if constexpr (First + 8 < kCount) promote<First + 8>();
+  }
+
+  ptx::WgmmaSums<kBlocks, C.tile_n> sums_;
+  float totals_[kPromotes ? kCount : 1];
 };
 
 }  // namespace ws::hopper

@@ -24,6 +24,9 @@ struct MapSpec {
   bool im2col = false;
   /// Windows start from `lower` to the image's last position plus `upper`, `step` apart.
   std::array<int, 3> lower{}, upper{}, step{};
+
+  bool rounds_to_tf32 = false;  ///< as it loads; the tensor cores would cut instead
+  i64 base = 0;                 ///< bytes from the operand's address
 };
 
 struct Grid {
@@ -34,7 +37,7 @@ struct Grid {
 /// One launch. Its arguments are complete but for the operands' addresses.
 struct Pass {
   struct Pointer {
-    size_t offset;  ///< of an Address in the arguments
+    size_t offset;  ///< of an Address in the arguments, to which the operand's is added
     Slot slot;
   };
   struct Map {
@@ -83,6 +86,7 @@ class PassBuilder {
 struct Recipe {
   std::vector<Pass> passes;
   size_t workspace_bytes = 0;
+  size_t main_pass = 0;  ///< others pack its operands, or finish its sums
 };
 
 }  // namespace ws

@@ -17,11 +17,6 @@
 namespace ws {
 namespace {
 
-size_t usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 bool write_through(const fs::path& path, std::string_view contents) {
   std::ofstream file(path, std::ios::binary);
   file.write(contents.data(), std::streamsize(contents.size()));
@@ -70,6 +65,11 @@ void write_file(const fs::path& path, std::string_view contents) {
   const std::string cause = system_error_text();
   fs::remove(aside, error);
   throw failure("cannot write {}: {}", path.string(), cause);
+}
+
+size_t usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 void parallel_for(size_t count, const std::function<void(size_t)>& work) {

@@ -25,6 +25,8 @@ std::string read_file(const fs::path& path, size_t limit = SIZE_MAX);
 /// Writes beside `path` and renames, so that no reader or crash ever meets half a file.
 void write_file(const fs::path& path, std::string_view contents);
 
+size_t usable_cores();
+
 /// Runs `work(i)` for each i below `count`, on all cores. Rethrows the first exception.
 void parallel_for(size_t count, const std::function<void(size_t)>& work);
 

@@ -130,20 +130,21 @@ i64 Coordinates::nearest_stride() const {
   return kMaxTensorBytes;
 }
 
-Product Product::partial(i64 slices) const {
+Product Product::partial() const {
   Product result = *this;
   const Type type = sum_type(input);
-  Sheet sums{.slot = kWorkspace, .type = type, .rows = sheets[0].rows, .column_stride = bytes_of(type)};
+  Sheet sums{
+      .slot = kWorkspace, .type = type, .rows = sheets[0].rows, .column_stride = bytes_of(type), .base = packed_bytes};
   sums.batch_stride = partial_pitch();
   for (int i = 3; i >= 0; --i) sums.rows.strides[i] = sums.batch_stride, sums.batch_stride *= sums.rows.extents[i];
   result.sheets = {sums};
   result.chain = {.out = type, .vectors = type};
   result.scalars = {};
-  result.bytes += double(partial_bytes(slices));
+
   return result;
 }
 
-size_t Product::partial_bytes(i64 slices) const { return slices > 1 ? slices * batch * m * partial_pitch() : 0; }
+size_t Product::partial_bytes(i64 slices) const { return slices * batch * m * partial_pitch(); }
 
 Product lower_to_product(const Problem& problem) {
   const std::vector<Operand> operands = needed_operands(problem);

@@ -29,6 +29,7 @@ struct Factor {
   Slot slot = kFirst;
   i64 offset = 0, batch_stride = 0;
   Coordinates outer, depth;
+  i64 base = 0;  ///< where in the workspace a packed copy lies
 };
 
 /// One axis of A: output p and tap r read position p * stride + r * dilation + origin, which is stored at
@@ -44,6 +45,7 @@ struct Sheet {
   Type type = Type::f16;
   Coordinates rows;
   i64 column_stride = 0, batch_stride = 0;
+  i64 base = 0;
 
   bool is_vector() const { return role >= kFirstRead && role < slot_of(Step::residual); }
 };
@@ -65,8 +67,10 @@ struct Product {
   Scalars<double> scalars;
   double bytes = 0;  ///< the least that it must move
 
-  /// The same product, writing `slices` sets of raw sums to the workspace.
-  Product partial(i64 slices) const;
+  i64 packed_bytes = 0;  ///< at the start of the workspace
+
+  /// The same product, writing raw sums to the workspace, one slice after another.
+  Product partial() const;
   i64 partial_pitch() const { return round_up(n, 8L) * bytes_of(sum_type(input)); }
   size_t partial_bytes(i64 slices) const;
 };

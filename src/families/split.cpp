@@ -8,6 +8,12 @@
 namespace ws {
 namespace {
 
+constexpr i64 kSpareBytes = 64 << 20;
+
+size_t workspace_bytes(const Product& product, i64 slices, bool two_passes) {
+  return product.packed_bytes + (two_passes ? product.partial_bytes(slices) : 0);
+}
+
 /// The count that is left once the steps are dealt out evenly, with no slice empty.
 i64 even_slices(i64 steps, i64 slices) { return steps == 0 ? 1 : ceil_div(steps, ceil_div(steps, slices)); }
 
@@ -16,6 +22,7 @@ Pass reduce_pass(const Product& product, i64 slices) {
   const ResultForm form = form_of_result(product, 4);
   PassBuilder<reduce::Arguments<Real>> pass;
   auto& args = pass.arguments;
+  args.partials = product.packed_bytes;
   args.pitch = product.partial_pitch();
   args.slice_stride = product.batch * product.m * args.pitch;
   args.slices = int(slices);
@@ -35,7 +42,7 @@ Pass reduce_pass(const Product& product, i64 slices) {
 }  // namespace
 
 std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps, i64 capacity) {
-  constexpr i64 kLeastSteps = 4, kSpareBytes = 64 << 20;
+  constexpr i64 kLeastSteps = 4;
   std::vector<int> counts{1};
   for (const i64 waves : {1, 2}) {
     const i64 slices = even_slices(steps, std::max(1L, std::min(waves * capacity / tiles, steps / kLeastSteps)));
@@ -45,29 +52,35 @@ std::vector<int> split_choices(const Request& request, const Product& product, i
   return request.pin.choices("split", counts);
 }
 
-Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices) {
+Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices,
+                     bool two_passes) {
   if (double(tiles) * double(slices) > double(kMaxIndex))
     return fmt::format("{} tiles in {} slices are more than a launch can hold", tiles, slices);
-  if (slices == 1) return std::nullopt;
   if (even_slices(steps, slices) != slices)
     return fmt::format("split={} would leave a slice of the {} steps empty; split={} would not", slices, steps,
                        even_slices(steps, slices));
-  if (product.batch * product.m * product.n > kMaxIndex) return "a result of 2^31 elements or more cannot be split";
-  if (product.partial_bytes(slices) > request.max_workspace)
-    return fmt::format("split={} needs {} bytes of workspace, over the cap of {}", slices,
-                       product.partial_bytes(slices), request.max_workspace);
+  if (two_passes && product.batch * product.m * product.n > kMaxIndex)
+    return "a result of 2^31 elements or more cannot take a second pass";
+  // Unless asked to split, no kernel takes much more than its tensors do. Packing indexes 16-byte chunks in 32 bits.
+  const auto modest = size_t(std::min(product.bytes + kSpareBytes, 16.0 * kMaxIndex));
+  const size_t cap = request.pin.get("split", 1) > 1 && product.packed_bytes == 0
+                         ? request.max_workspace
+                         : std::min(request.max_workspace, modest);
+  if (const size_t needed = workspace_bytes(product, slices, two_passes); needed > cap)
+    return fmt::format("with split={} it needs {} bytes of workspace, over the cap of {}", slices, needed, cap);
   return std::nullopt;
 }
 
-double split_cost_us(const Target& target, const Product& product, i64 slices) {
-  if (slices == 1) return 0;
-  return 1.5 + 0.06 * double(slices) + 1e-3 * double(product.partial_bytes(slices)) / target.sustained_gbps();
+double second_pass_us(const Target& target, const Product& product, i64 slices) {
+  return 0.75 + 0.02 * double(slices) + 1.5e-3 * double(product.partial_bytes(slices)) / target.sustained_gbps();
 }
 
-Recipe split_recipe(const Product& product, i64 slices, const std::function<Pass(const Product&)>& first_pass) {
-  if (slices == 1) return {{first_pass(product)}};
-  const auto finish = product.input == Type::f64 ? reduce_pass<double> : reduce_pass<float>;
-  return {{first_pass(product.partial(slices)), finish(product, slices)}, product.partial_bytes(slices)};
+Recipe split_recipe(const Product& product, i64 slices, bool two_passes,
+                    const std::function<Pass(const Product&)>& first_pass) {
+  Recipe recipe{{first_pass(two_passes ? product.partial() : product)}, workspace_bytes(product, slices, two_passes)};
+  if (two_passes)
+    recipe.passes.push_back((product.input == Type::f64 ? reduce_pass<double> : reduce_pass<float>)(product, slices));
+  return recipe;
 }
 
 }  // namespace ws

@@ -9,12 +9,13 @@ namespace ws {
 /// Counts of slices worth trying for `tiles` tiles of `steps` steps each, if `capacity` blocks fill the GPU.
 std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps, i64 capacity);
 
-Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices);
+/// `two_passes` must be set for more than one slice. With one, it serves a result that the first pass cannot write.
+Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices, bool two_passes);
 
-/// The second pass's time; 0 for one slice.
-double split_cost_us(const Target& target, const Product& product, i64 slices);
+double second_pass_us(const Target& target, const Product& product, i64 slices);
 
 /// `first_pass` is given the product that it is to compute: the whole, or the partial sums.
-Recipe split_recipe(const Product& product, i64 slices, const std::function<Pass(const Product&)>& first_pass);
+Recipe split_recipe(const Product& product, i64 slices, bool two_passes,
+                    const std::function<Pass(const Product&)>& first_pass);
 
 }  // namespace ws

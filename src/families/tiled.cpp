@@ -58,7 +58,7 @@ int accesses(const Config& c, const SourceForm& form, int extent) {
 /// A thread's registers, roughly: its sums, its fragments, and the places and values of what it gathers.
 int registers(const Config& c) {
   const int words = bytes_of(sum_type(c.input)) / 4, warp_m = c.tile_m / c.warps_m, warp_n = c.tile_n / c.warps_n;
-  int count = 36 + words * warp_m * warp_n / 32 + (c.input == Type::tf32x3 ? 3 : words) * (warp_m + warp_n) / 4;
+  int count = 36 + words * warp_m * warp_n / 32 + (c.input == Type::tf32x3 ? 7 : words) * (warp_m + warp_n) / 4;
   for (const auto& [form, extent] : {std::pair{c.a, c.tile_m}, std::pair{c.b, c.tile_n}})
     count += accesses(c, form, extent) * (3 + form.axes + ceil_div(form.vector * bytes_of(c.input), 4));
   return count;
@@ -108,8 +108,9 @@ double estimate_us(const Product& product, const Option& option, const Target& t
       c.tile_m * c.tile_n / 128.0 * (4 + c.result.chain.size + 30.0 / c.result.vector) + 1500 / resident;
   const double clocks =
       blocks * (double(ceil_div<i64>(cut.steps, option.slices)) * step + epilogue) * (used > 232 ? 2 : 1);
-  return 2 + std::hypot(1e-3 * clocks / (0.85 * target.clock_ghz), 1e-3 * product.bytes / target.sustained_gbps()) +
-         split_cost_us(target, product, option.slices);
+  return 2 +
+         std::hypot(1e-3 * clocks / (0.85 * target.sustained_ghz()), 1e-3 * product.bytes / target.sustained_gbps()) +
+         (option.slices > 1 ? second_pass_us(target, product, option.slices) : 0);
 }
 
 KernelSource source_of(const Config& c) {
@@ -195,8 +196,7 @@ Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request, TensorCores)) return {.refusals = {*refusal}};
   const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
   const int alignment = request.pin.get("alignment", 16 / bytes_of(product->input));
-  const ResultForm whole = form_of_result(*product, alignment),
-                   partial = form_of_result(product->partial(2), alignment);
+  const ResultForm whole = form_of_result(*product, alignment), partial = form_of_result(product->partial(), alignment);
   std::vector<Option> options;
   Refusal first_refusal;
   for (Config config : configs_for(request, *product, TensorCores, alignment)) {
@@ -206,7 +206,7 @@ Proposal propose(const Request& request) {
       config.result = slices > 1 ? partial : whole;
       config.stages = request.pin.get("stages", config.async ? 3 : 2);
       Refusal refusal = refuse(config, request.target);
-      if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices);
+      if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices, slices > 1);
       if (!first_refusal) first_refusal = refusal;
       if (refusal) continue;
       Option& option =
@@ -220,7 +220,8 @@ Proposal propose(const Request& request) {
   for (const Option& option : options) {
     const auto recipe = [product, option] {
       const auto make = product->input == Type::f64 ? make_pass<double> : make_pass<float>;
-      return split_recipe(*product, option.slices, [&](const Product& part) { return make(part, option); });
+      return split_recipe(*product, option.slices, option.slices > 1,
+                          [&](const Product& part) { return make(part, option); });
     };
     proposal.candidates.push_back({kernel_name(option), option.cost_us, recipe});
   }

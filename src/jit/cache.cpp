@@ -75,6 +75,8 @@ void write_entry(const fs::path& path, XXH128_hash_t key, const Binary& binary) 
 
 }  // namespace
 
+bool cache_is_writable() { return access(cache_folder().c_str(), W_OK) == 0; }
+
 Binary compile_cached(const Compiler& compiler, const KernelSource& source) {
   const std::string expanded = compiler.expand(source), keyed = compiler.identity() + '\0' + expanded;
   const XXH128_hash_t key = XXH3_128bits(keyed.data(), keyed.size());

@@ -22,6 +22,9 @@ class Compiler {
   virtual Binary compile(const std::string& expanded) const = 0;
 };
 
+/// Whether what is compiled now will be found there later.
+bool cache_is_writable();
+
 /// Thread-safe, and safe among processes. A cache that is damaged, unwritable or not to be trusted only costs time.
 Binary compile_cached(const Compiler& compiler, const KernelSource& source);
 

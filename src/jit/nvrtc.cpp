@@ -65,7 +65,12 @@ int number_after(const std::string& log, std::string_view words) {
 
 Nvrtc::Nvrtc(const Target& target, Output output)
     // NVRTC's own cache would start the driver, and keep a second copy.
-    : options_{"-arch=" + target.architecture(), "-std=c++20", "-default-device", "--ptxas-options=-v", "--no-cache"},
+    : options_{"-arch=" + target.architecture(),
+               "-std=c++20",
+               "-default-device",
+               "--minimal",
+               "--ptxas-options=-v",
+               "--no-cache"},
       output_(output) {}
 
 std::string Nvrtc::identity() const {

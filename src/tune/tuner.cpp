@@ -5,7 +5,7 @@
 namespace ws {
 namespace {
 
-constexpr size_t kQuickCandidates = 16;
+constexpr size_t kQuickCandidates = 12;
 /// The analytic cost is not wrong by this much.
 constexpr double kQuickRatio = 2.5;
 

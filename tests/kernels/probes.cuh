@@ -100,18 +100,25 @@ WS_DEVICE void warp_multiply(const Arguments& args) {
   dump(args, d);
 }
 
+template <int End, class Sums>
+WS_DEVICE void dump_sums(const Arguments& args, const Sums& sums) {
+  u32 v[8];
+  sums.template read<End - 8>(v);
+  dump(args, v, End / 8 - 1);
+  if constexpr (End > 8) dump_sums<End - 8>(args, sums);
+}
+
 template <Type T, int N, bool AAlongM, bool BAlongN>
 WS_DEVICE void group_multiply(const Arguments& args) {
+  ptx::WgmmaSums<1, N> sums;
   fill_shared(args);
   const u64 base = (ptx::shared_base() & 0x3ffff) >> 4;
-  float d[N / 2];
   ptx::wgmma_fence();
-  ptx::wgmma<T, AAlongM, BAlongN>(d, args.a + base, args.b + base, 0);
-  ptx::wgmma<T, AAlongM, BAlongN>(d, args.a + base + 64, args.b + base, 1);
+  sums.template multiply<T, 0, AAlongM, BAlongN>(args.a + base, args.b + base, false);
+  sums.template multiply<T, 0, AAlongM, BAlongN>(args.a + base + 64, args.b + base, true);
   ptx::wgmma_commit();
   ptx::wgmma_wait<0>();
-  for (float& value : d) ptx::pin(value);
-  dump(args, d);
+  dump_sums<N / 2>(args, sums);
 }
 
 template <int Rank>

@@ -57,7 +57,10 @@ class Gpu final : public Device {
     std::copy(spec.extents.begin(), spec.extents.end(), extents.begin());
     std::copy(spec.strides.begin() + 1, spec.strides.end(), strides.begin());
     std::copy(spec.box.begin(), spec.box.end(), box.begin());
-    const auto type = spec.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const auto type = spec.rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                      : spec.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                      : spec.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     const auto swizzle = CUtensorMapSwizzle(std::bit_width(unsigned(spec.swizzle) / 32));
     auto* pointer = reinterpret_cast<void*>(address);
     CUtensorMap map;
@@ -69,11 +72,9 @@ class Gpu final : public Device {
                                       swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
           "describe an image to the copy engine");
     } else {
-      cu_.check(cu_.cuTensorMapEncodeTiled(
-                    &map, type, spec.rank, pointer, extents.data(), strides.data(), box.data(), steps.data(),
-                    CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
-                    getenv("XP") ? CUtensorMapL2promotion(atoi(getenv("XP"))) : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      cu_.check(cu_.cuTensorMapEncodeTiled(&map, type, spec.rank, pointer, extents.data(), strides.data(), box.data(),
+                                           steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle,
+                                           CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
                 "describe a tensor to the copy engine");
     }
     return bit_cast<TensorMap>(map);

@@ -3,6 +3,19 @@
 #include <algorithm>
 
 namespace ws::emulator {
+namespace {
+
+/// To nearest even.
+void round_to_tf32(std::vector<u8>& bytes) {
+  for (size_t at = 0; at < bytes.size(); at += 4) {
+    u32 bits = 0;
+    std::memcpy(&bits, &bytes[at], 4);
+    bits = ((bits & 0x7fffffff) > 0x7f800000 ? 0x7fffffff : bits + 0xfff + (bits >> 13 & 1)) & 0xffffe000;
+    std::memcpy(&bytes[at], &bits, 4);
+  }
+}
+
+}  // namespace
 
 void CopyEngine::load(const Box& box, SharedMemory& to, MBarrier& barrier, std::string issuer) {
   std::vector<u8> bytes(box.bytes());
@@ -12,6 +25,7 @@ void CopyEngine::load(const Box& box, SharedMemory& to, MBarrier& barrier, std::
       std::copy_n(global_.at(row.address, row.bytes, kChunk, false), row.bytes,
                   &bytes[i * box.row_bytes + row.skipped]);
   }
+  if (box.rounds_to_tf32) round_to_tf32(bytes);
   for (u32 offset = 0; offset < box.bytes(); offset += kChunk) to.begin_write(box.address_of(offset), kChunk, true);
   loads_.push_back({box, std::move(bytes), &to, &barrier, std::move(issuer)});
 }

@@ -20,7 +20,7 @@ struct WgmmaRequest {
   int n;
   bool a_along_m, b_along_n, add;
   u64 a, b;
-  float* d;
+  u32* d;
 };
 
 /// Each function acts for the thread that is running, and may switch to another before it returns.

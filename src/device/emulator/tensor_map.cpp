@@ -20,7 +20,7 @@ struct alignas(TensorMap) Map {
   std::array<short, 3> lower, upper;
   std::array<u8, 3> step;
   u8 element, rank, swizzle;
-  bool im2col;
+  bool im2col, rounds_to_tf32;
 };
 
 void require(std::string_view what, i64 value, i64 least, i64 most, i64 multiple = 1) {
@@ -96,7 +96,8 @@ TensorMap encode_map(const MapSpec& spec, Address address) {
           .element = u8(spec.element_bytes),
           .rank = u8(spec.rank),
           .swizzle = u8(spec.swizzle),
-          .im2col = spec.im2col};
+          .im2col = spec.im2col,
+          .rounds_to_tf32 = spec.rounds_to_tf32};
   for (int i = 0; i < spec.rank; ++i) {
     require("an extent", spec.extents[i], 1, 1L << 32);
     if (i > 0) require("a stride", spec.strides[i], 0, (1L << 40) - 1, 16);
@@ -118,7 +119,10 @@ Box find_box(const BoxRequest& request) {
     throw Violation("a TMA box at offset {}, misaligned for 128 bytes", request.shared - kSharedBase);
   if (i64(request.at[0]) * map.element % 16 != 0)
     throw Violation("a TMA box from element {} of a row, misaligned for 16 bytes", request.at[0]);
-  Box box{.shared = request.shared, .row_bytes = u32(map.box[0] * map.element), .swizzle = map.swizzle};
+  Box box{.shared = request.shared,
+          .row_bytes = u32(map.box[0] * map.element),
+          .swizzle = map.swizzle,
+          .rounds_to_tf32 = map.rounds_to_tf32};
   std::array<i64, 5> corner{};
   std::copy_n(request.at, map.rank, corner.begin());
   if (request.tap != nullptr) walk_pixels(map, corner, request.tap, box);

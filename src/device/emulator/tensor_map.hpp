@@ -18,6 +18,7 @@ struct Box {
   };
 
   u32 shared = 0, row_bytes = 0, swizzle = 0;
+  bool rounds_to_tf32 = false;
   std::vector<Row> rows;
 
   u32 bytes() const { return row_bytes * u32(rows.size()); }

@@ -7,15 +7,6 @@ namespace {
 
 using Row = std::array<u16, 8>;
 
-/// Element `index` of a lane's registers.
-template <class Sum>
-Sum element(Type type, const u32* registers, int index) {
-  u64 bits = 0;
-  std::memcpy(&bits, reinterpret_cast<const u8*>(registers) + size_t(index) * bytes_of(type), bytes_of(type));
-  if (is_half(type)) return Sum(half_values(type)[bits]);
-  return Sum(from_bits(type, type == Type::tf32 ? bits & 0xffffe000 : bits));
-}
-
 /// A register holds a run of k, four lanes make 16 bytes of a row, and the next register pair is 16 bytes deeper.
 /// An f64 takes two registers, and four lanes make its whole row.
 template <class Sum>
@@ -26,9 +17,9 @@ void multiply_as(const Scheduler::Lanes<MmaOperands>& lanes, Type type) {
   for (int k = 0; k < depth; ++k) {
     const int deeper = k / (4 * run), lane = k / run % 4;
     for (int row = 0; row < 16; ++row)
-      a[row][k] = element<Sum>(type, lanes[row % 8 * 4 + lane]->a, (2 * deeper + row / 8) * run + k % run);
+      a[row][k] = Sum(factor_at(type, lanes[row % 8 * 4 + lane]->a, (2 * deeper + row / 8) * run + k % run));
     for (int column = 0; column < 8; ++column)
-      b[column][k] = element<Sum>(type, lanes[column * 4 + lane]->b, deeper * run + k % run);
+      b[column][k] = Sum(factor_at(type, lanes[column * 4 + lane]->b, deeper * run + k % run));
   }
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < 4; ++i) {
@@ -68,6 +59,13 @@ void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type) {
   if (is_integer(type)) multiply_as<int>(lanes, type);
   else if (type == Type::f64) multiply_as<double>(lanes, type);
   else multiply_as<float>(lanes, type);
+}
+
+double factor_at(Type type, const void* elements, int index) {
+  u64 bits = 0;
+  std::memcpy(&bits, static_cast<const u8*>(elements) + size_t(index) * bytes_of(type), bytes_of(type));
+  if (is_half(type)) return half_values(type)[bits];
+  return from_bits(type, type == Type::tf32 ? bits & 0xffffe000 : bits);
 }
 
 const float* half_values(Type type) {

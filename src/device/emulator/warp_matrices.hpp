@@ -20,6 +20,9 @@ struct MmaOperands {
 
 void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type);
 
+/// An element as the tensor cores read it: they cut an f32 down to TF32.
+double factor_at(Type type, const void* elements, int index);
+
 /// The value of each f16 or bf16 code.
 const float* half_values(Type type);
 

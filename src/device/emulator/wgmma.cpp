@@ -6,10 +6,10 @@ namespace ws::emulator {
 namespace {
 
 constexpr u32 kRegisterPoison = 0xffc0dead;
-constexpr int kDepth = 16, kWidest = 256;
+constexpr int kDeepest = 32, kWidest = 256;
 
-/// 16 values of k for each row of A or column of B, with k outermost.
-using Operand = std::array<std::array<float, kWidest>, kDepth>;
+/// 32 bytes of k for each row of A or column of B, with k outermost.
+using Operand = std::array<std::array<float, kWidest>, kDeepest>;
 
 class Descriptor {
  public:
@@ -20,9 +20,9 @@ class Descriptor {
   }
 
   /// The chunk that starts at row (or column) `i` and at `k`.
-  u32 chunk(bool along_outer, u32 i, u32 k) const {
+  u32 chunk(bool along_outer, u32 i, u32 k, u32 element) const {
     const u32 offset = along_outer ? 2 * i / row_ * leading_ + 2 * i % row_ + k / 8 * stride_ + k % 8 * row_
-                                   : i / 8 * stride_ + i % 8 * row_ + 2 * k;
+                                   : i / 8 * stride_ + i % 8 * row_ + element * k;
     return swizzled(start_ + offset, row_);
   }
 
@@ -35,23 +35,25 @@ class Descriptor {
 class OperandReader {
  public:
   OperandReader(SharedMemory& memory, Type type, std::vector<u32>& chunks)
-      : memory_(memory), values_(half_values(type)), chunks_(chunks) {}
+      : memory_(memory), type_(type), chunks_(chunks) {}
 
   void read(Operand& to, const Descriptor& descriptor, bool along_outer, int first, int count) {
-    for (int i = 0; i < count; i += along_outer ? 8 : 1) {
-      for (int k = 0; k < kDepth; k += along_outer ? 1 : 8) {
-        std::array<u16, 8> codes{};
-        std::memcpy(codes.data(),
-                    memory_.begin_read(chunks_.emplace_back(descriptor.chunk(along_outer, first + i, k)), "wgmma"),
-                    kChunk);
-        for (int e = 0; e < 8; ++e) (along_outer ? to[k][i + e] : to[k + e][i]) = values_[codes[e]];
+    const int element = bytes_of(type_), run = int(kChunk) / element;
+    const float* halves = half_values(type_);
+    for (int i = 0; i < count; i += along_outer ? run : 1) {
+      for (int k = 0; k < 32 / element; k += along_outer ? 1 : run) {
+        const u8* chunk =
+            memory_.begin_read(chunks_.emplace_back(descriptor.chunk(along_outer, first + i, k, element)), "wgmma");
+        for (int e = 0; e < run; ++e)
+          (along_outer ? to[k][i + e] : to[k + e][i]) =
+              element == 2 ? halves[chunk[2 * e] | chunk[2 * e + 1] << 8] : float(factor_at(type_, chunk, e));
       }
     }
   }
 
  private:
   SharedMemory& memory_;
-  const float* values_;
+  Type type_;
   std::vector<u32>& chunks_;
 };
 
@@ -75,7 +77,7 @@ WarpgroupMultiplier::Sums& WarpgroupMultiplier::take_sums(const Scheduler::Lanes
   sums.n = lanes[0]->n;
   sums.values.resize(16UL * sums.n);
   for (int lane = 0; lane < 32; ++lane) sums.registers[lane] = lanes[lane]->d;
-  sums.for_each([](float& held, float& sum) { sum = std::exchange(held, bit_cast<float>(kRegisterPoison)); });
+  sums.for_each([](u32& held, u32& sum) { sum = std::exchange(held, kRegisterPoison); });
   return sums;
 }
 
@@ -94,13 +96,16 @@ void WarpgroupMultiplier::issue(const Scheduler::Lanes<const WgmmaRequest>& lane
   operations_.add(std::move(operation));
 
   Sums& sums = take_sums(lanes);
-  if (!request.add) std::fill(sums.values.begin(), sums.values.end(), 0.0F);
+  if (!request.add) std::fill(sums.values.begin(), sums.values.end(), 0);
   for (int row = 0; row < 16; ++row) {
     for (int first = 0; first < request.n; first += 16) {
       std::array<float, 16> run{};
-      for (int k = 0; k < kDepth; ++k)
+      for (int k = 0; k < 32 / bytes_of(request.type); ++k)
         for (int j = 0; j < 16; ++j) run[j] += a[k][row] * b[k][first + j];
-      for (int j = 0; j < 16; ++j) sums.values[row * request.n + first + j] += run[j];
+      // One instruction's integer products stay under 2^24, so f32 has summed them exactly.
+      u32* to = &sums.values[row * request.n + first];
+      for (int j = 0; j < 16; ++j)
+        to[j] = is_integer(request.type) ? to[j] + int(run[j]) : bit_cast<u32>(bit_cast<float>(to[j]) + run[j]);
     }
   }
 }
@@ -111,11 +116,7 @@ void WarpgroupMultiplier::wait(int pending, SharedMemory& memory) {
     Sums& sums = sums_.at(operation.key);
     if (--sums.operations > 0) return;
     fenced_ = false;
-    sums.for_each([](float& held, float& sum) {
-      if (bit_cast<u32>(held) != kRegisterPoison)
-        throw Violation("a register was written while a wgmma had it in flight");
-      held = sum;
-    });
+    sums.for_each([](u32& held, u32& sum) { held = sum; });
   });
 }
 

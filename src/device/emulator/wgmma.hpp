@@ -22,22 +22,22 @@ class WarpgroupMultiplier {
  private:
   /// 16 rows of sums, taken out of the lanes' registers.
   struct Sums {
-    std::array<float*, 32> registers{};
+    std::array<u32*, 32> registers{};
     int n = 0, operations = 0;
-    std::vector<float> values;
+    std::vector<u32> values;  ///< f32 or s32
 
     /// Calls `visit(register, sum)` on each pair.
     template <class Visit>
     void for_each(const Visit& visit);
   };
   struct Operation {
-    const float* key;
+    const u32* key;
     std::vector<u32> chunks;
   };
 
   Sums& take_sums(const Scheduler::Lanes<const WgmmaRequest>& lanes);
 
-  std::map<const float*, Sums> sums_;  ///< by the first lane's registers
+  std::map<const u32*, Sums> sums_;  ///< by the first lane's registers
   Groups<Operation> operations_;
   bool fenced_ = false;
 };

@@ -12,8 +12,8 @@ namespace ws {
 namespace hopper {
 namespace {
 
-constexpr size_t kMostCandidates = 64;
-constexpr double kSlowestCandidate = 1.8;
+constexpr size_t kMostCandidates = 40;
+constexpr double kSlowestCandidate = 1.5;
 constexpr int kMostStages = 16;
 
 struct Shape {
@@ -50,9 +50,9 @@ Refusal refuse_problem(const Request& request) {
   const Problem& p = request.problem;
   if (request.target.sm != 90) return fmt::format("wgmma needs sm_90; this GPU is sm_{}", request.target.sm);
   if (p.is_pool()) return "multiplies matrices, and pooling has none";
-  if (!is_half(p.dtype)) return fmt::format("takes f16 or bf16; got {}", ws::name_of(p.dtype));
+  if (p.dtype == Type::f32 || p.dtype == Type::tf32x3 || p.dtype == Type::f64)
+    return fmt::format("wgmma has no {}", ws::name_of(p.dtype));
 
-  if (p.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", p.align);
   if (p.terms() == 0) return "the sums are empty";
   if (request.pin.get("warps", 1, 1) != 1 || request.pin.get("warps", 1, 2) != 1)
     return "its warps lie along m alone: 4x1x1, 8x1x1 or 12x1x1";
@@ -67,9 +67,8 @@ class Search {
 
   /// Adds the loader's options, or says why it has none.
   Refusal run(Load load) {
-    if (Refusal refusal = refuse_loader(product_, load)) return refusal;
     if (load != Load::halo && pin_.has("patch")) return "only the halo loader has a patch";
-    sheets_refusal_ = refuse_sheets(product_, load);
+    needs_second_pass_ = refuse_sheets(product_, load).has_value();
     const size_t before = options_.size();
     Config config = config_for(product_, load);
     std::set<std::array<int, 5>> seen;
@@ -94,12 +93,13 @@ class Search {
     return true;
   }
 
-  /// Narrower rows, where 64 channels would be largely zeros.
+  /// Narrower rows, where 128 bytes would be largely zeros.
   std::vector<int> depths(Load load) const {
     const i64 channels = load == Load::matrix ? product_.k : product_.a.depth.extents[3];
-    if (channels <= 32) return {channels <= 16 ? 16 : 32};
-    if (channels < 256 && (channels - 1) % 64 < 32) return {64, 32};
-    return {64};
+    const int whole = 128 / bytes_of(product_.input), half = whole / 2;
+    if (channels <= half) return {channels <= half / 2 ? half / 2 : half};
+    if (channels < 4L * whole && (channels - 1) % whole < half) return {whole, half};
+    return {whole};
   }
 
   /// The patch that covers the image in the fewest tiles, and then loads the least border.
@@ -151,9 +151,9 @@ class Search {
       refused(3, "the halo loader cannot split a sum");
       return;
     }
-    if (refused(3, refuse_split(request_, product_, cut.blocks, cut.steps, option.slices))) return;
-    if (option.slices > 1) config.chain = {};
-    else if (refused(3, sheets_refusal_)) return;
+    option.two_passes = option.slices > 1 || needs_second_pass_;
+    if (refused(3, refuse_split(request_, product_, cut.blocks, cut.steps, option.slices, option.two_passes))) return;
+    if (option.two_passes) config.chain = {sum_type(config.input), sum_type(config.input)};
     // Staging for the whole tile frees the warps soonest, and less of it leaves room for more stages.
     const int boxes = Layout(config).boxes, least = boxes % 2 == 0 && boxes > 2 ? 2 : 1;
     int stages = 0;
@@ -179,31 +179,47 @@ class Search {
   const Pin& pin_;
   const Product& product_;
   std::vector<Option>& options_;
-  Refusal sheets_refusal_, refusal_;
+  bool needs_second_pass_ = false;
+  Refusal refusal_;
   int refusal_depth_ = 0;
 };
 
-Proposal propose(const Request& request) {
-  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
-  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
-  // Where A is a plain matrix, gathering it gains nothing.
-  const bool matrix = request.problem.op == Op::gemm || !refuse_loader(*product, Load::matrix);
-  Proposal proposal;
+Recipe make_recipe(const Packing& packing, const Option& option, const Target& target) {
+  Recipe recipe = split_recipe(packing.product(), option.slices, option.two_passes,
+                               [&](const Product& part) { return make_pass(part, option, target); });
+  const std::vector<Pass> copies = packing.passes();
+  recipe.passes.insert(recipe.passes.begin(), copies.begin(), copies.end());
+  recipe.main_pass = copies.size();
+  return recipe;
+}
+
+/// Adds a loader's candidates, or says why it has none.
+Refusal propose_loader(const Request& request, const Product& product, Load load, std::vector<Candidate>& candidates) {
+  if (request.problem.op == Op::gemm && load != Load::matrix) return "it loads images, not matrices";
+  if (Refusal refusal = refuse_loader(product, load)) return refusal;
+  const auto packing = std::make_shared<const Packing>(pack_for(product, load));
   std::vector<Option> options;
-  for (const int load : request.pin.choices("load", matrix ? std::vector{0} : std::vector{0, 1, 2})) {
-    const bool applies = request.problem.op == Op::conv || Load(load) == Load::matrix;
-    if (Refusal refusal =
-            applies ? Search(request, *product, options).run(Load(load)) : "it loads images, not matrices")
-      proposal.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
-  }
+  if (Refusal refusal = Search(request, packing->product(), options).run(load)) return refusal;
   keep_cheapest(options, kMostCandidates, kSlowestCandidate);
   for (const Option& option : options) {
-    const auto recipe = [product, option, target = request.target] {
-      return split_recipe(*product, option.slices,
-                          [&](const Product& part) { return make_pass(part, option, target); });
-    };
-    proposal.candidates.push_back({name_of(option), option.cost_us, recipe});
+    candidates.push_back(
+        {name_of(option), option.cost_us + packing->cost_us(request.target),
+         [packing, option, target = request.target] { return make_recipe(*packing, option, target); }});
   }
+  return std::nullopt;
+}
+
+Proposal propose(const Request& request) {
+  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
+  const Product product = lower_to_product(request.problem);
+  // Where A is a plain matrix, gathering it gains nothing.
+  const bool matrix = request.problem.op == Op::gemm || !refuse_loader(product, Load::matrix);
+  Proposal proposal;
+  for (const int load : request.pin.choices("load", matrix ? std::vector{0} : std::vector{0, 1, 2})) {
+    if (Refusal refusal = propose_loader(request, product, Load(load), proposal.candidates))
+      proposal.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
+  }
+  keep_cheapest(proposal.candidates, kMostCandidates, kSlowestCandidate);
   return proposal;
 }
 

@@ -1,4 +1,5 @@
-// The analytic cost. It only has to rank: times are in a multiprocessor's clocks until the last lines.
+// The analytic cost. Its constants are a least-squares fit to the candidates of resnet50, vae and llm on an H200,
+// weighted towards each row's fastest. Times are in a multiprocessor's clocks until the last lines.
 #include <cmath>
 
 #include "core/types.hpp"
@@ -22,25 +23,33 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const auto turns = double(ceil_div<i64>(blocks, target.multiprocessors));
   const auto busy = double(std::min<i64>(blocks, target.multiprocessors));
 
-  const double instructions = c.tile_m / 64.0 * c.tile_k / 16;
-  const double multiply = instructions * std::max(c.tile_n / 2.0, 20 + c.tile_n / 4.0);
+  const double instructions = c.tile_m / 64.0 * layout.k_bytes / 32;
+  // With one warpgroup at work, nothing multiplies while fp8 sums are promoted.
+  const double multiply =
+      instructions * std::max(c.tile_n / 2.0, 13 + c.tile_n / 4.0) * (is_fp8(c.input) && c.warps == 4 ? 1.5 : 1);
   const double a_bytes = c.load == Load::halo ? double(layout.patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(product.m) / c.tile_m);
   const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
-  const double fetch = std::max({fetched * busy / 6000, (a_bytes + layout.b_bytes) / 60, 900.0 / c.stages});
-  const double main_loop = steps * blend(multiply, fetch);
+  // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
+  const double fetch = std::max({fetched * busy / 10900, (a_bytes + layout.b_bytes) / 100,
+                                 1730.0 / c.stages / std::min<double>(c.resident, turns), 200.0});
+  // Moving bytes also costs power, which long runs are short of.
+  const double main_loop = steps * (blend(multiply, fetch) + 3e-4 * fetched);
 
   double per_sum = 2 + bytes_of(c.chain.out);
   for (int i = 0; i < c.chain.size; ++i) per_sum += info(c.chain.steps[i]).cost;
   const double rounds = double(layout.boxes) / c.staging;
-  const double epilogue = 300 + c.tile_m * c.tile_n / 128.0 * per_sum + (rounds - 1) * (layout.inputs > 0 ? 1200 : 100);
+  const double epilogue =
+      400.0 * layout.boxes + c.tile_m * c.tile_n * per_sum / 415 + (rounds - 1) * (layout.inputs > 0 ? 620 : 25);
 
   const bool overlaps = c.teams * c.resident > 1;
-  const double tile = overlaps ? std::max(main_loop, (main_loop + epilogue) / 2) : main_loop + epilogue;
-  const double clocks = (turns - 1) * tile + main_loop + epilogue + (c.cluster_m * c.cluster_n > 1 ? 400 : 0);
-  const double memory_us = 1e-3 * product.bytes / target.sustained_gbps();
-  return 1.5 + blend(1e-3 * clocks / (0.85 * target.clock_ghz), memory_us) +
-         split_cost_us(target, product, option.slices);
+  const double tile =
+      overlaps ? std::max(main_loop + 0.1 * epilogue, (main_loop + epilogue) / 2) : main_loop + epilogue;
+  const double start = (c.cluster_m * c.cluster_n > 1 ? 530 : 0) + (c.resident > 1 ? 780 : 0);
+  const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
+  const double bytes = product.bytes + double(option.two_passes ? product.partial_bytes(option.slices) : 0);
+  return 2.2 + blend(1e-3 * clocks / (0.96 * target.sustained_ghz()), 1e-3 * bytes / (1.04 * target.sustained_gbps())) +
+         (option.two_passes ? second_pass_us(target, product, option.slices) : 0);
 }
 
 }  // namespace ws::hopper

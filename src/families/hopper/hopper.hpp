@@ -2,7 +2,7 @@
 #pragma once
 #include "abi/hopper.hpp"
 #include "families/family.hpp"
-#include "families/product.hpp"
+#include "families/packing.hpp"
 
 namespace ws::hopper {
 
@@ -10,6 +10,7 @@ namespace ws::hopper {
 struct Option {
   Config config;
   int swizzle = 1, slices = 1;
+  bool two_passes = false;  ///< raw sums go to the workspace, and a second pass finishes them
   double cost_us = 0;
 };
 
@@ -20,9 +21,11 @@ struct Cut {
   Cut(const Product& product, const Config& config);
 };
 
-/// Why the copy engine cannot read the product's factors through this loader.
+/// Why this loader cannot take the product, however its factors lie in memory.
 Refusal refuse_loader(const Product& product, Load load);
-/// Why it cannot move the epilogue's tensors. A split sum leaves those to its second pass, which takes any.
+/// Packs those factors that the copy engine cannot read where they lie.
+Packing pack_for(const Product& product, Load load);
+/// Why it cannot move the epilogue's tensors. A second pass can then take them.
 Refusal refuse_sheets(const Product& product, Load load);
 
 /// Sets the fields that the product dictates: types, contiguous axes, window and epilogue.

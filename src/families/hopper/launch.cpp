@@ -84,8 +84,12 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
   PassBuilder<AllArguments> pass;
   Params& p = pass.arguments.params = params_of(product, option);
   const TensorMap* maps = pass.arguments.maps;
-  pass.bind(maps[kMapA], product.a.slot, map_of_a(product, config));
-  pass.bind(maps[kMapB], product.b.slot, map_of_b(product, config));
+  const auto bind_factor = [&](int map, const Factor& factor, MapSpec spec) {
+    spec.base = factor.base, spec.rounds_to_tf32 = product.input == Type::tf32;
+    pass.bind(maps[map], factor.slot, spec);
+  };
+  bind_factor(kMapA, product.a, map_of_a(product, config));
+  bind_factor(kMapB, product.b, map_of_b(product, config));
   int next_map = kMapInputs;
   for (const Sheet& sheet : product.sheets) {
     if (sheet.is_vector()) {

@@ -1,13 +1,10 @@
 // A product's tensors as tensor maps, and the copy engine's limits on them.
 #include <algorithm>
 
-#include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 
 namespace ws::hopper {
 namespace {
-
-constexpr int kElement = 2;
 
 struct Dim {
   i64 extent = 1, stride = 0;
@@ -19,15 +16,19 @@ using Dims = std::vector<Dim>;
 /// An operand as a stack of matrices: batches, or a filter's taps.
 struct Stack {
   Dim outer, depth, plane;
+  int element;
 
-  bool along_outer() const { return !depth.contiguous(kElement); }
+  bool along_outer() const { return !depth.contiguous(element); }
   Dims dims() const { return along_outer() ? Dims{outer, depth, plane} : Dims{depth, outer, plane}; }
 };
 
 Dim flat(const Coordinates& coordinates) { return {coordinates.size(), coordinates.single_stride().value_or(0)}; }
 
 Stack matrix_stack(const Product& product, const Factor& factor) {
-  return {flat(factor.outer), flat(factor.depth), {factor.batch_stride == 0 ? 1 : product.batch, factor.batch_stride}};
+  return {flat(factor.outer),
+          flat(factor.depth),
+          {factor.batch_stride == 0 ? 1 : product.batch, factor.batch_stride},
+          bytes_of(product.input)};
 }
 
 Stack b_stack(const Product& product, Load load) {
@@ -35,7 +36,8 @@ Stack b_stack(const Product& product, Load load) {
   const Coordinates& depth = product.b.depth;
   return {flat(product.b.outer),
           {depth.extents[3], depth.strides[3]},
-          {product.k / depth.extents[3], std::abs(depth.single_stride(3).value_or(0))}};
+          {product.k / depth.extents[3], std::abs(depth.single_stride(3).value_or(0))},
+          bytes_of(product.input)};
 }
 
 bool is_volume(const Product& product) {
@@ -103,11 +105,10 @@ Refusal refuse_image(const Product& product, Load load) {
   if (!product.pixels_are_rows) return "wgrad sums over pixels, which only the matrix loader does, for 1x1 filters";
   if (product.batch > 1) return fmt::format("needs groups=1; got {}", product.batch);
   if (product.resample != Resample::none) return "TMA can neither upsample nor spread out a strided gradient";
-  if (!product.b.depth.single_stride(3)) return "the filter's taps must be evenly spaced in memory";
+
   for (const Slide& slide : product.slides)
     if (slide.size == 0) return "the image is empty";
-  if (Refusal refusal = load == Load::halo ? refuse_halo(product) : refuse_im2col(product)) return refusal;
-  return refuse_dims("the image", image_dims(product, 3), kElement);
+  return load == Load::halo ? refuse_halo(product) : refuse_im2col(product);
 }
 
 Refusal refuse_matrix(const Product& product) {
@@ -116,7 +117,16 @@ Refusal refuse_matrix(const Product& product) {
         !factor->depth.single_stride())
       return "only a 1x1 convolution without stride or padding, on evenly spaced pixels, is a plain matrix product";
   }
-  return refuse_dims("A", matrix_stack(product, product.a).dims(), kElement);
+  return std::nullopt;
+}
+
+bool is_readable(const Product& product, const Dims& dims) {
+  return product.align >= 16 && !refuse_dims("", dims, bytes_of(product.input));
+}
+
+/// wgmma transposes only 16-bit values.
+bool is_readable(const Product& product, const Stack& stack) {
+  return is_readable(product, stack.dims()) && (is_half(product.input) || !stack.along_outer());
 }
 
 MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
@@ -129,20 +139,41 @@ MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
 }
 
 MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {
-  return spec_of(stack.dims(), kElement, {row_bytes / kElement, (stack.along_outer() ? tile_k : extent) / sharers, 1});
+  return spec_of(stack.dims(), stack.element,
+                 {row_bytes / stack.element, (stack.along_outer() ? tile_k : extent) / sharers, 1});
 }
 
 }  // namespace
 
 Refusal refuse_loader(const Product& product, Load load) {
-  if (Refusal refusal = load == Load::matrix ? refuse_matrix(product) : refuse_image(product, load)) return refusal;
-  return refuse_dims("B", b_stack(product, load).dims(), kElement);
+  return load == Load::matrix ? refuse_matrix(product) : refuse_image(product, load);
+}
+
+Packing pack_for(const Product& product, Load load) {
+  Packing packing(product);
+  if (load == Load::matrix) {
+    for (const auto factor : {&Product::a, &Product::b}) {
+      const Stack stack = matrix_stack(product, product.*factor);
+      if (!is_readable(product, stack))
+        packing.pack_matrix(factor,
+                            is_half(product.input) && stack.along_outer() && stack.outer.stride < stack.depth.stride);
+    }
+    return packing;
+  }
+  const bool image_is_readable = is_readable(product, image_dims(product, 3));
+  if (!image_is_readable && packing.can_fold_rows()) {
+    packing.fold_rows();
+    return packing;
+  }
+  if (!image_is_readable) packing.pack_image();
+  if (!product.b.depth.single_stride(3) || !is_readable(product, b_stack(product, load))) packing.pack_filter();
+  return packing;
 }
 
 Refusal refuse_sheets(const Product& product, Load load) {
   const Type out = product.chain.out;
-  if (!is_half(out) && out != Type::f32)
-    return fmt::format("its epilogue writes f16, bf16 or f32; got out={}", name_of(out));
+  if (out == Type::f64) return "its epilogue does not write f64";
+  if (product.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", product.align);
   if (product.n * bytes_of(out) % 16 != 0)
     return fmt::format("TMA stores whole 16-byte chunks, and a row of the result has {} bytes",
                        product.n * bytes_of(out));
@@ -174,9 +205,11 @@ MapSpec map_of_a(const Product& product, const Config& config) {
   if (config.load == Load::matrix)
     return stack_spec(matrix_stack(product, product.a), config.tile_m, config.tile_k, layout.a_row, config.cluster_n);
   if (config.load == Load::halo)
-    return spec_of(image_dims(product, 3), kElement, {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});
+    return spec_of(image_dims(product, 3), bytes_of(product.input),
+                   {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});
   const int axes = config.volume ? 3 : 2;
-  MapSpec spec = spec_of(image_dims(product, axes), kElement, {config.tile_k, config.tile_m / config.cluster_n});
+  MapSpec spec =
+      spec_of(image_dims(product, axes), bytes_of(product.input), {config.tile_k, config.tile_m / config.cluster_n});
   spec.im2col = true;
   for (int i = 0; i < axes; ++i) {
     const Slide& slide = product.slides[2 - i];
@@ -194,7 +227,9 @@ MapSpec map_of_sheet(const Product& product, const Sheet& sheet, const Config& c
   const int columns = Layout(config).box_columns;
   const auto box =
       config.load == Load::halo ? std::array{columns, 8, kBoxRows / 8, 1, 1} : std::array{columns, kBoxRows, 1, 0, 0};
-  return spec_of(sheet_dims(product, sheet, config.load, slices), bytes_of(sheet.type), box);
+  MapSpec spec = spec_of(sheet_dims(product, sheet, config.load, slices), bytes_of(sheet.type), box);
+  spec.base = sheet.base;
+  return spec;
 }
 
 }  // namespace ws::hopper

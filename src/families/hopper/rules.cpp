@@ -19,7 +19,7 @@ Refusal refuse_patch(const Config& c) {
 int most_sums(const Config& c) {
   const int consumers = c.warps * c.teams;
   if (c.resident == 2) return consumers == 4 ? 96 : consumers == 8 ? 32 : 0;
-  return consumers == 12 ? 96 : 160;
+  return consumers == 12 ? 96 : is_fp8(c.input) ? 192 : 160;
 }
 
 }  // namespace
@@ -33,14 +33,16 @@ Refusal refuse_shape(const Config& c) {
     return fmt::format("each of {} warps takes 16 rows at a time, which does not make a tile of {}", c.warps, c.tile_m);
   if (c.tile_n % 16 != 0 || c.tile_n > 256)
     return fmt::format("a tile's n is a multiple of 16 up to 256; got {}", c.tile_n);
-  if (c.tile_k != 16 && c.tile_k != 32 && c.tile_k != 64)
-    return fmt::format("a tile's k is one swizzled row: 16, 32 or 64; got {}", c.tile_k);
+  if (const int least = 32 / bytes_of(c.input); c.tile_k != least && c.tile_k != 2 * least && c.tile_k != 4 * least)
+    return fmt::format("a tile's k is one swizzled row: {}, {} or {}; got {}", least, 2 * least, 4 * least, c.tile_k);
+  if (c.tile_n * bytes_of(c.chain.out) % 32 != 0)
+    return fmt::format("for an 8-bit result, a tile's n is a multiple of 32; got {}", c.tile_n);
   if (c.cluster_m > 2 || c.cluster_n > 2)
     return fmt::format("a cluster is at most 2x2; got {}x{}", c.cluster_m, c.cluster_n);
   if (c.resident > 2) return fmt::format("resident is 1 or 2; got {}", c.resident);
   if (c.tile_m > (c.load == Load::halo ? 512 : 256))
     return fmt::format("{} rows are more than one TMA box holds", c.tile_m);
-  if (const int sums = c.tile_m * c.tile_n / (32 * c.warps); sums > most_sums(c))
+  if (const int sums = sum_registers(c); sums > most_sums(c))
     return fmt::format("a {}x{} tile gives each thread {} sums, and registers hold {}", c.tile_m, c.tile_n, sums,
                        most_sums(c));
   return c.load == Load::halo ? refuse_patch(c) : std::nullopt;

@@ -9,11 +9,23 @@ template <int Pending>
 void wgmma_wait() {
   machine->wgmma_wait(Pending);
 }
-inline void pin(float& /*value*/) {}
 
-template <Type T, bool AAlongM, bool BAlongN, int Sums>
-void wgmma(float (&d)[Sums], u64 a, u64 b, int add) {
-  machine->wgmma({T, 2 * Sums, AAlongM, BAlongN, add != 0, a, b, d});
-}
+template <int Blocks, int N>
+class WgmmaSums {
+ public:
+  template <Type T, int Block, bool AAlongM, bool BAlongN>
+  void multiply(u64 a, u64 b, bool add) {
+    static_assert(Block < Blocks && (is_half(T) || !(AAlongM || BAlongN)));
+    machine->wgmma({T, N, AAlongM, BAlongN, add, a, b, sums_ + Block * N / 2});
+  }
+
+  template <int First>
+  void read(u32 (&v)[8]) const {
+    __builtin_memcpy(v, sums_ + First, sizeof(v));
+  }
+
+ private:
+  u32 sums_[Blocks * N / 2];
+};
 
 }  // namespace ws::ptx

@@ -1,0 +1,62 @@
+#include "precompile.hpp"
+
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "core/system.hpp"
+#include "jit/nvrtc.hpp"
+
+namespace ws::cli {
+namespace {
+
+/// Takes sources until none is left, and writes each one's seconds to the pipe.
+[[noreturn]] void compile_share(const Nvrtc& nvrtc, std::span<const KernelSource> sources, std::atomic<size_t>& next,
+                                int pipe) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  for (size_t i = next++; i < sources.size(); i = next++) {
+    double seconds = 0;
+    try {
+      seconds = compile_cached(nvrtc, sources[i]).seconds;
+    } catch (const std::exception& error) {
+      log_line(error.what());
+    }
+    if (write(pipe, &seconds, sizeof(seconds)) < 0) break;
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+void precompile(const Target& target, std::span<const KernelSource> sources, Observer& observer) {
+  const size_t workers = std::min(usable_cores(), sources.size());
+  if (workers < 2 || !cache_is_writable()) return;
+  const Nvrtc nvrtc(target);
+  nvrtc.identity();  // opens the library once, for all of them
+  void* shared = mmap(nullptr, sizeof(std::atomic<size_t>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) return;
+  auto& next = *new (shared) std::atomic<size_t>(0);
+  if (std::array<int, 2> ends{}; pipe(ends.data()) == 0) {
+    std::vector<pid_t> children;
+    for (size_t i = 0; i < workers; ++i) {
+      const pid_t child = fork();
+      if (child == 0) compile_share(nvrtc, sources, next, ends[1]);
+      if (child > 0) children.push_back(child);
+    }
+    close(ends[1]);
+    size_t done = 0;
+    for (double seconds = 0; read(ends[0], &seconds, sizeof(seconds)) == sizeof(seconds);) {
+      if (seconds > 0) observer.compiled(seconds);
+      observer.progress("compiling", ++done, sources.size());
+    }
+    close(ends[0]);
+    for (const pid_t child : children) waitpid(child, nullptr, 0);
+  }
+  munmap(shared, sizeof(std::atomic<size_t>));
+}
+
+}  // namespace ws::cli

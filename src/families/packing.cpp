@@ -1,0 +1,133 @@
+#include "families/packing.hpp"
+
+#include <bit>
+
+#include "abi/packing.hpp"
+#include "core/error.hpp"
+#include "families/spelling.hpp"
+
+namespace ws {
+
+std::array<i64, 5> Packing::add(Factor& factor, Copy copy) {
+  std::array<i64, 5> strides{0, 0, 0, copy.channels * bytes_of(product_.input), bytes_of(product_.input)};
+  strides[2] = round_up(copy.width * strides[3], 16L);
+  strides[1] = copy.extents[2] * strides[2];
+  strides[0] = copy.extents[1] * strides[1];
+  copy.bytes = copy.extents[0] * strides[0];
+  factor.slot = kWorkspace;
+  factor.base = copy.base = product_.packed_bytes;
+  product_.packed_bytes += round_up(copy.bytes, 1024L);
+  copies_.push_back(copy);
+  return strides;
+}
+
+void Packing::pack_matrix(Factor Product::*factor, bool along_outer) {
+  Factor& f = product_.*factor;
+  Coordinates &fast = along_outer ? f.outer : f.depth, &slow = along_outer ? f.depth : f.outer;
+  const auto strides = add(f, {f.slot,
+                               {f.batch_stride == 0 ? 1 : product_.batch, 1, 1, slow.size(), fast.size()},
+                               {f.batch_stride, 0, 0, slow.single_stride().value(), fast.single_stride().value()},
+                               0,
+                               slow.size(),
+                               whole_chunks(fast.size())});
+  slow = {{1, 1, 1, slow.size()}, {0, 0, 0, strides[3]}};
+  fast = {{1, 1, 1, fast.size()}, {0, 0, 0, strides[4]}};
+  if (f.batch_stride != 0) f.batch_stride = strides[0];
+}
+
+Packing::Copy Packing::image_copy() const {
+  const Factor& a = product_.a;
+  const auto& [d, h, w] = product_.slides;
+  return {a.slot,
+          {a.outer.extents[0], d.size, h.size, w.size, a.depth.extents[3]},
+          {product_.image_stride, d.pixel_stride, h.pixel_stride, w.pixel_stride, a.depth.strides[3]},
+          0,
+          w.size,
+          whole_chunks(a.depth.extents[3])};
+}
+
+/// In the filter's stored order: a flipped one is still read backwards.
+Packing::Copy Packing::filter_copy() const {
+  const Factor& b = product_.b;
+  const auto &extents = b.depth.extents, &strides = b.depth.strides;
+  return {b.slot,
+          {product_.n, extents[0], extents[1], extents[2], extents[3]},
+          {b.outer.strides[3], std::abs(strides[0]), std::abs(strides[1]), std::abs(strides[2]), strides[3]},
+          0,
+          extents[2],
+          whole_chunks(extents[3])};
+}
+
+// Only the fields that tensor maps are made from follow the copies.
+void Packing::use_image(const std::array<i64, 5>& strides) {
+  product_.image_stride = strides[0];
+  for (int axis = 0; axis < 3; ++axis) product_.slides[axis].pixel_stride = strides[1 + axis];
+  product_.a.depth.strides[3] = strides[4];
+}
+
+void Packing::use_filter(const std::array<i64, 5>& strides) {
+  product_.b.outer.strides[3] = strides[0];
+  std::copy(strides.begin() + 1, strides.end(), product_.b.depth.strides.begin());
+}
+
+void Packing::pack_image() { use_image(add(product_.a, image_copy())); }
+void Packing::pack_filter() { use_filter(add(product_.b, filter_copy())); }
+
+bool Packing::can_fold_rows() const {
+  const Slide& w = product_.slides[2];
+  return product_.a.depth.extents[3] * bytes_of(product_.input) <= 16 && w.taps > 1 && w.dilation == 1 &&
+         !product_.flipped;
+}
+
+void Packing::fold_rows() {
+  Slide& w = product_.slides[2];
+  const int element = bytes_of(product_.input);
+  auto channels = i64(std::bit_ceil(u64(product_.a.depth.extents[3])));
+  while (w.stride * channels * element % 16 != 0) channels *= 2;
+  Copy image = image_copy(), filter = filter_copy();
+  image.channels = filter.channels = channels;
+  image.origin = w.origin, image.width = (w.outputs - 1) * w.stride + w.taps;
+  use_image(add(product_.a, image));
+  use_filter(add(product_.b, filter));
+  for (Factor* factor : {&product_.a, &product_.b})
+    factor->depth.extents[2] = 1, factor->depth.extents[3] = w.taps * channels;
+  product_.k = product_.a.depth.size();
+  w = {.size = w.outputs, .outputs = w.outputs, .pixel_stride = w.stride * w.pixel_stride};
+}
+
+std::vector<Pass> Packing::passes() const {
+  const int element = bytes_of(product_.input);
+  std::vector<Pass> passes;
+  for (const Copy& copy : copies_) {
+    const i64 per_pixel = std::min<i64>(copy.channels, 16 / element), chunks = ceil_div(copy.channels * element, 16L);
+    const bool along_pixels = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4];
+    PassBuilder<packing::Arguments> pass;
+    packing::Arguments& args =
+        pass.arguments = {.to = Address(copy.base),
+                          .count = int(copy.bytes / 16),
+                          .d = Divisor::of(copy.extents[1]),
+                          .h = Divisor::of(copy.extents[2]),
+                          .columns = Divisor::of(ceil_div(copy.width * per_pixel * element, 16L)),
+                          .chunks = Divisor::of(chunks),
+                          .origin = int(copy.origin),
+                          .width = int(copy.extents[3]),
+                          .channels = int(copy.extents[4])};
+    std::copy(copy.strides.begin(), copy.strides.end(), args.strides);
+    pass.bind(args.from, copy.slot);
+    pass.bind(args.to, kWorkspace);
+    const KernelText text{
+        .entry = "pack_operand",
+        .includes = {"packing.cuh"},
+        .space = "packing",
+        .config = fmt::format(".element = {}, .per_pixel = {}, .along_pixels = {}", element, per_pixel, along_pixels),
+        .threads = packing::kThreads};
+    passes.push_back(pass.finish(text.source(), {ceil_div(args.count, packing::kThreads), packing::kThreads}));
+  }
+  return passes;
+}
+
+double Packing::cost_us(const Target& target) const {
+  return 1.5 * double(copies_.size()) + 2.5e-3 * double(product_.packed_bytes) / target.sustained_gbps();
+}
+
+}  // namespace ws

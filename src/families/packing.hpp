@@ -1,0 +1,49 @@
+// A first pass can copy an operand into the workspace with its channels (or k) contiguous and its rows aligned to
+// 16 bytes. That is nearly free beside a product of any size, and lets the copy engine read the rest.
+#pragma once
+#include "core/recipe.hpp"
+#include "core/target.hpp"
+#include "families/product.hpp"
+
+namespace ws {
+
+class Packing {
+ public:
+  explicit Packing(Product product) : product_(std::move(product)) {}
+
+  /// The product, reading the copies in place of the operands that were packed.
+  const Product& product() const { return product_; }
+  std::vector<Pass> passes() const;
+  double cost_us(const Target& target) const;
+
+  /// For a factor that is a plain matrix. With `along_outer`, m or n stays the contiguous axis.
+  void pack_matrix(Factor Product::*factor, bool along_outer);
+  void pack_image();
+  void pack_filter();
+
+  /// With few channels, a filter row's taps and channels are one short run in memory. If the image is padded so that
+  /// every window starts on 16 bytes, that run can be the channels of a filter one pixel wide.
+  bool can_fold_rows() const;
+  void fold_rows();
+
+ private:
+  struct Copy {
+    Slot slot;
+    std::array<i64, 5> extents, strides;  ///< of the source
+    i64 origin, width, channels;          ///< of the copy; `channels` divides 16 bytes, or is a multiple
+    i64 base = 0, bytes = 0;
+  };
+
+  /// Points the factor at the copy, and returns the copy's strides.
+  std::array<i64, 5> add(Factor& factor, Copy copy);
+  Copy image_copy() const;
+  Copy filter_copy() const;
+  i64 whole_chunks(i64 elements) const { return round_up<i64>(elements, 16 / bytes_of(product_.input)); }
+  void use_image(const std::array<i64, 5>& strides);
+  void use_filter(const std::array<i64, 5>& strides);
+
+  Product product_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace ws
