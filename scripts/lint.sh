@@ -15,21 +15,22 @@ sources | xargs -0 clang-format --dry-run --Werror
 shellcheck scripts/*.sh .ci/run
 
 # Device code is checked as the emulator compiles it, for one kernel of each kind.
-kernels=$build/lint
-rm -rf "$kernels" && mkdir -p "$kernels"
-emit() {
-  "$build/warpsmith" emit "$2" --kernel "$3" --target h100 | sed -n '/^namespace ws::[a-z]* {$/h; /^constexpr Config kConfig/,${/^constexpr Config/{x;p;x};p}' |
-    grep -v '^#line' | cat <(printf '#include "%s"\n' "${@:4}") - > "$kernels/$1.cpp"
+lint=$build/lint
+rm -rf "$lint" && mkdir -p "$lint"
+cp -r kernels "$lint" && cp src/device/emulator/ptx/* "$lint/kernels/ptx"
+emit() { # NAME PROBLEM KERNEL FILE...
+  printf '#include "%s"\n' "${@:4}" > "$lint/$1.cpp"
+  "$build/warpsmith" emit "$2" --kernel "$3" --target h100 | sed '1,/"generated.cu"$/d' >> "$lint/$1.cpp"
 }
 conv='conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 pad=1 epilogue=bias+residual+copy:2+gelu'
 emit matrix 'gemm bf16 m=512 n=512 k=512 out=f32 epilogue=row_bias' hopper:split=1 hopper.cuh load/matrix.cuh
 emit im2col "$conv" hopper:load=im2col,split=1 hopper.cuh load/im2col.cuh
 emit halo "$conv" hopper:load=halo hopper.cuh load/halo.cuh
-emit mma "$conv" mma:split=1 tiled.cuh mma/warp.cuh reduce.cuh
+emit mma "$conv" mma:split=1 tiled.cuh mma/warp.cuh reduce.cuh packing.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh
 emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool.cuh probes.cuh
-find "$kernels" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
-  clang-tidy --quiet --config-file=.clang-tidy {} -- -std=c++20 -Isrc/device/emulator -Ikernels -Isrc -Itests/kernels
+find "$lint" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
+  clang-tidy --quiet --config-file=.clang-tidy {} -- -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
 
 find src cli tests examples -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }

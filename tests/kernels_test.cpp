@@ -48,6 +48,8 @@ TEST_P(Kernels, AwkwardProblems) {
         "gemm f16 m=64 n=64 k=64 batch=3 strides_b=0x64x1", "conv f16 n=2 c=90 h=9 w=9 k=45 r=2 s=2 stride=2 pad=1",
         "conv f16 n=1 c=8 h=2 w=2 k=8 r=5 s=5 pad=2", "conv bf16 n=3 c=64 h=7 w=8 k=64 r=1 s=1 stride=2",
         "conv f32 n=1 c=1 h=10 w=10 k=1 r=3 s=3 pad=1:0",
+        "conv f16 n=2 c=144 h=9 w=10 k=144 r=3 s=3 pad=1 stride=2 groups=144 epilogue=bias+relu6",
+        "conv bf16 n=1 c=3 h=20 w=22 k=16 r=7 s=7 pad=3 stride=2",
         // Past the ranges of TMA's im2col mode.
         "conv f16 n=1 c=8 h=3 w=300 k=8 r=1 s=2 pad=0x140 stride=1x9 dilation=1x270",
         // Channel slices of wider tensors.

@@ -104,7 +104,7 @@ TEST(Planning, AnIllegalPinIsRefusedWithItsRule) {
       {"hopper:instruction=16x8x16", "has no field instruction"},
       {"mma:instruction=16x8x8", "the instruction for f16 is 16x8x16"},
       {"simt:split=1000", "would leave a slice"},
-      {"direct", "only pools"}};
+      {"direct", "depthwise convolution (groups = c = k)"}};
   for (const auto& item : cases) {
     EXPECT_THAT(
         [&] { propose(request_for(emulator(), "conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 stride=2", item.first)); },

@@ -42,6 +42,7 @@ void draw_windows(Problem& p, bool for_hopper) {
     p.groups = !for_hopper && one_in(3) ? between(2, 4) : 1;
     const i64 most = for_hopper ? 104 : 48 / p.groups;
     p.c = p.groups * (one_in(6) ? between(1, 7) : extent(most, for_hopper)), p.k = p.groups * extent(most, for_hopper);
+    if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(48, one_in(2)), 1L);
   }
   const bool strided = one_in(for_hopper ? 4 : 2) && !(for_hopper && p.kind == Kind::dgrad);
   for (int i = 3 - p.rank; i < 3; ++i) {
@@ -102,6 +103,8 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "hopper") return random_hopper_pin(problem);
   const int widest = 16 / bytes_of(problem.dtype),
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
+  if (family == "direct" && !problem.is_pool())
+    return fmt::format("direct:alignment={},pixels={}", alignment, between(1, 5));
   if (family == "direct") return fmt::format("direct:alignment={},sharers={}", alignment, among({1, 1, 2, 8, 32}));
   return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}", family,
                      among({16, 32, 64, 128}), among({16, 32, 64, 128}),

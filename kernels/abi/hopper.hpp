@@ -45,7 +45,7 @@ enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
 /// All that follows from a Config. Offsets are bytes from the start of shared memory.
 struct Layout {
   int blocks_m;  ///< 64-row instructions per warpgroup
-  int consumer_warps, threads;
+  int consumer_warps, threads = 0;
   bool trades_registers;
   int k_bytes;
   int a_row, b_row;  ///< bytes in a swizzled row
@@ -58,7 +58,7 @@ struct Layout {
   WS_INLINE constexpr explicit Layout(const Config& c)
       : blocks_m(c.tile_m / (16 * c.warps)),
         consumer_warps(c.warps * c.teams),
-        threads(0),
+
         // A quarter of a multiprocessor holds 512 registers a lane. Past two warps on it, large accumulators fit
         // only if the producers, padded to a whole warpgroup, give theirs away.
         trades_registers(consumer_warps > 4 && sum_registers(c) > 64),

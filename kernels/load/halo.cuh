@@ -101,8 +101,6 @@ class HaloLoader {
   }
 
   WS_DEVICE static void load_patches(const Params& p, const TensorMap& map, u32 shared) {
-    constexpr Layout kLayout{C};
-    constexpr int kBytes = kLayout.halo_h * kLayout.halo_w * kLayout.a_row;
     Pipeline<kPatches> pipeline = Reader::pipeline(shared);
     const Place<C> place;
     const Axis &d = p.axes[0], &h = p.axes[1], &w = p.axes[2];
@@ -114,7 +112,7 @@ class HaloLoader {
       for (int i = 0; i < p.order.steps / Reader::kTaps; ++i) {
         int channels = i;
         const int z = patch.z * d.stride + d.window.pop(channels) * d.dilation + d.origin;
-        pipeline.fill(kBytes, [&](u32 slot, u32 barrier) {
+        pipeline.fill(kLayout.halo_h * kLayout.halo_w * kLayout.a_row, [&](u32 slot, u32 barrier) {
           if (i == 0) ptx::wait_for_previous_kernel();
           ptx::load_box(shared + kLayout.patches + slot * kLayout.patch_bytes, map, barrier,
                         {channels * C.tile_k, patch.x + w.origin, patch.y + h.origin, z, patch.image});
@@ -124,6 +122,8 @@ class HaloLoader {
   }
 
  private:
+  static constexpr Layout kLayout{C};
+
   const Params& p_;
   int k_ = 0, tap_ = 0;
 };

@@ -24,6 +24,7 @@ constexpr auto kFields = std::to_array<Field>({{"load", "halo"},
                                                {"instruction", "16x8x16"},
                                                {"alignment", "8"},
                                                {"sharers", "4"},
+                                               {"pixels", "4"},
                                                {"swizzle", "8"},
                                                {"split", "1"}});
 constexpr i64 kLargestValue = 1 << 16;

@@ -1,14 +1,13 @@
-// The direct family: pooling.
+#include "abi/pool.hpp"
+
 #include <bit>
 
-#include "abi/pool.hpp"
 #include "core/operands.hpp"
 #include "core/types.hpp"
-#include "families/family.hpp"
+#include "families/direct/direct.hpp"
 #include "families/spelling.hpp"
 
-namespace ws {
-namespace pool {
+namespace ws::pool {
 namespace {
 
 constexpr i64 kLargestUnrolledWindow = 27;
@@ -78,16 +77,17 @@ double estimate_us(const Problem& problem, const Config& config, const Target& t
   return 2 + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem)) + 1e-4 * clocks / target.clock_ghz;
 }
 
+}  // namespace
+
 Proposal propose(const Request& request) {
   const Problem& p = request.problem;
-  if (!p.is_pool()) return {.refusals = {"only pools"}};
+
   const int alignment = request.pin.get("alignment", 16 / bytes_of(p.dtype));
   const bool small = p.terms() <= kLargestUnrolledWindow;
   Proposal proposal;
   for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 32})) {
-    if (!std::has_single_bit(unsigned(alignment)) || !std::has_single_bit(unsigned(sharers)) || sharers > 32)
-      return {.refusals = {fmt::format("alignment and sharers (at most 32) are powers of two; got {} and {}", alignment,
-                                       sharers)}};
+    if (!std::has_single_bit(unsigned(sharers)) || sharers > 32)
+      return {.refusals = {fmt::format("sharers is a power of two up to 32; got {}", sharers)}};
     Config config{.input = storage_of(p.dtype),
                   .out = p.out,
                   .maximum = p.op == Op::maxpool,
@@ -105,9 +105,4 @@ Proposal propose(const Request& request) {
   return proposal;
 }
 
-}  // namespace
-}  // namespace pool
-
-const Family kDirect{"direct", "alignment sharers", pool::propose};
-
-}  // namespace ws
+}  // namespace ws::pool
