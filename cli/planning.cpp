@@ -123,6 +123,7 @@ ExitStatus warm_command(const Settings& settings) {
   const Target target = settings.planning_target();
   std::vector<Choice> choices;
   std::vector<Candidate> candidates;
+  candidates.reserve(rows.size());
   for (const Row& row : rows)
     candidates.push_back(choices.emplace_back(choose(settings.request(row.problem, target))).candidate);
 

@@ -1,6 +1,6 @@
 # Finds CUDA's headers, in a toolkit or in the wheels that scripts/setup.sh unpacks. Nothing is linked.
 set(wheels "${PROJECT_SOURCE_DIR}/build/wheels/nvidia")
-set(roots $ENV{CUDA_HOME} /usr/local/cuda "${wheels}/cu13" "${wheels}/cudnn")
+set(roots $ENV{CUDA_HOME} "${wheels}/cu13" "${wheels}/cudnn" /usr/local/cuda)
 
 function(require_cuda_13 result folder)
   file(STRINGS "${folder}/cuda.h" line REGEX "^#define CUDA_VERSION 13")

@@ -13,34 +13,16 @@ class Kernel {
 
   WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
 
-  WS_DEVICE void run() {
-    const Axis &d = args_.axes[0], &h = args_.axes[1], &w = args_.axes[2];
+  WS_DEVICE void run() const {
     int block = ptx::block_index(), run = ptx::thread_index();
     const int first_lane = args_.blocks_across.pop(block) * args_.lanes.value, lane = args_.lanes.pop(run);
-    const bool has_work = run < args_.runs_per_block && block * args_.runs_per_block + run < args_.runs;
-    int line = block * args_.runs_per_block + run;
-    const int first_pixel = w.outputs.pop(line) * C.pixels, channel = (first_lane + lane) * kVector;
-    int image = line;
-    const int y = h.outputs.pop(image) * h.stride + h.origin, z = d.outputs.pop(image) * d.stride + d.origin;
-    const int x = first_pixel * C.stride + w.origin;
-
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     stage_filters(first_lane * kVector);
-    if (!has_work) return;
-    const Address corner = args_.x + image * args_.image_stride + channel * args_.x_channel_stride + x * w.x_stride;
+    if (run >= args_.runs_per_block) return;
     WS_NO_UNROLL
-    for (int row = 0; row < d.window.value * h.window.value; ++row) {
-      int t = row;
-      const int at_y = y + h.window.pop(t) * h.dilation, at_z = z + t * d.dilation;
-      add_row(corner + at_z * d.x_stride + at_y * h.x_stride, u32(at_y) < u32(h.size) && u32(at_z) < u32(d.size), x,
-              row, lane);
-    }
-    WS_UNROLL
-    for (int i = 0; i < C.pixels; ++i) {
-      if (first_pixel + i < args_.width)
-        Scatter<C.input, C.result>(args_.result, 0, line * args_.width + first_pixel + i, channel).finish(sums_[i]);
-    }
+    for (run += block * args_.runs_per_block; run < args_.runs; run += args_.runs_at_once)
+      compute(run, lane, (first_lane + lane) * kVector);
   }
 
  private:
@@ -70,13 +52,58 @@ class Kernel {
     ptx::sync_block();
   }
 
-  WS_DEVICE void add_row(Address from, bool inside, int x, int row, int lane) {
-    Pack<Bits<C.input>, kVector> bits[kSpan] = {};
+  // Whole words where possible, or the compiler would split each into elements as it is loaded.
+  static constexpr int kBytes = kVector * bytes_of(C.input);
+  using Loaded = Either<(kBytes < 4), Pack<Bits<C.input>, kVector>, Pack<u32, ceil_div(kBytes, 4)>>;
+  using Inputs = Loaded[kSpan];
+  using Sums = Sum[C.pixels][kVector];
+
+  WS_DEVICE static Sum element(const Loaded& loaded, int index) {
+    if constexpr (is_half(C.input) && kVector > 1) {
+      const u32 pair = loaded.v[index / 2];
+      return index % 2 == 0 ? ptx::unpack<C.input, 0>(pair) : ptx::unpack<C.input, 1>(pair);
+    } else {
+      return widen<C.input, Sum>(bit_cast<Pack<Bits<C.input>, kVector>>(loaded).v[index]);
+    }
+  }
+
+  WS_DEVICE void compute(int line, int lane, int channel) const {
+    const Axis &d = args_.axes[0], &h = args_.axes[1], &w = args_.axes[2];
+    const int first_pixel = w.outputs.pop(line) * C.pixels, x = first_pixel * C.stride + w.origin;
+    int image = line;
+    const int y = h.outputs.pop(image) * h.stride + h.origin, z = d.outputs.pop(image) * d.stride + d.origin;
+    const Address corner = args_.x + image * args_.image_stride + channel * args_.x_channel_stride + x * w.x_stride;
+    constexpr int kAtOnce = larger(C.rows, 1);
+    Sums sums = {};
+    WS_NO_UNROLL
+    for (int first = 0; first < (C.rows > 0 ? C.rows : d.window.value * h.window.value); first += kAtOnce) {
+      Inputs inputs[kAtOnce] = {};
+      WS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) {
+        int t = first + i;
+        const int at_y = y + h.window.pop(t) * h.dilation, at_z = z + t * d.dilation;
+        load_row(inputs[i], corner + at_z * d.x_stride + at_y * h.x_stride,
+                 u32(at_y) < u32(h.size) && u32(at_z) < u32(d.size), x);
+      }
+      WS_UNROLL
+      for (int i = 0; i < kAtOnce; ++i) add_row(sums, inputs[i], first + i, lane);
+    }
+    WS_UNROLL
+    for (int i = 0; i < C.pixels; ++i) {
+      if (first_pixel + i < args_.width)
+        Scatter<C.input, C.result>(args_.result, 0, line * args_.width + first_pixel + i, channel).finish(sums[i]);
+    }
+  }
+
+  WS_DEVICE void load_row(Inputs& inputs, Address from, bool inside, int x) const {
+    const Axis& w = args_.axes[2];
     WS_UNROLL
     for (int i = 0; i < kSpan; ++i) {
-      if (inside && u32(x + i) < u32(args_.axes[2].size))
-        bits[i] = ptx::load_global<Pack<Bits<C.input>, kVector>>(from + i * args_.axes[2].x_stride);
+      if (inside && u32(x + i) < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(from + i * w.x_stride);
     }
+  }
+
+  WS_DEVICE void add_row(Sums& sums, const Inputs& inputs, int row, int lane) const {
     WS_UNROLL
     for (int part = 0; part < kParts; ++part) {
       WS_UNROLL
@@ -85,15 +112,13 @@ class Kernel {
         WS_UNROLL
         for (int i = 0; i < C.pixels * kPart; ++i) {
           const int pixel = i / kPart, channel = part * kPart + i % kPart;
-          sums_[pixel][channel] +=
-              weights.v[i % kPart] * widen<C.input, Sum>(bits[pixel * C.stride + s * C.dilation].v[channel]);
+          sums[pixel][channel] += weights.v[i % kPart] * element(inputs[pixel * C.stride + s * C.dilation], channel);
         }
       }
     }
   }
 
   const Args& args_;
-  Sum sums_[C.pixels][kVector] = {};
 };
 
 }  // namespace ws::depthwise

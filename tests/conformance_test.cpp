@@ -160,7 +160,7 @@ TEST_F(Conformance, BoxLoadsRoundToTf32) {
   MapSpec map = tiled_map(3, 4, 128);
   map.rounds_to_tf32 = true;
   Values values(kBufferBytes / 4);
-  for (size_t i = 0; i < values.size(); ++i) values[i] = (i % 2 == 0 ? 1 : -1) * double(8192 + i / 2);
+  for (size_t i = 0; i < values.size(); ++i) values[i] = (i % 2 == 0 ? 1 : -1) * double(8192 + (i >> 1));
   compare({"box_load<3, false, false>", encode_all(Type::f32, values), {.bytes = 16 * 128}, map});
 }
 

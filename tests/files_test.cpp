@@ -21,12 +21,12 @@ std::string utf16(std::string_view ascii) {
 
 TEST(Workload, ReadsFilesAsPeopleSaveThem) {
   const std::string clean = "name,op,dtype,m,n,k,alpha,count\nfc,gemm,f16,1024,32,8,0.5,2\n";
-  for (const std::string& text :
-       std::vector<std::string>{clean, "\xef\xbb\xbf" + clean, utf16(clean), clean + clean.substr(0, clean.find('\n')),
-                                "name;op;dtype;m;n;k;alpha;count\r\nfc;gemm;f16;1024;32,0;8;0,5;2\r\n",
-                                "name\top\tdtype\tm\tn\tk\talpha\tcount\rfc\tgemm\thalf\t1024\t32.0\t8\t0.5\t2",
-                                "My \"layers\n\n Count , K,N,M,DType,Op,Name,Alpha,notes,\n# a comment's \"quote\n,,,\n"
-                                "2, 8 ,32,\"1,024\",FP16,Gemm,\"fc\",.5,\"two\nlines\",\n"})
+  for (const std::string& text : std::vector<std::string>{
+           clean, "\xef\xbb\xbf" + clean, utf16(clean), clean + clean.substr(0, clean.find('\n')),
+           "name;op;dtype;m;n;k;alpha;count\r\nfc;gemm;f16;1024;32,0;8;0,5;2\r\n",
+           "name\top\tdtype\tm\tn\tk\talpha\tcount\rfc\tgemm\thalf\t1024\t32.0\t8\t0.5\t2",
+           std::string("My \"layers\n\n Count , K,N,M,DType,Op,Name,Alpha,notes,\n# a comment's \"quote\n,,,\n") +
+               "2, 8 ,32,\"1,024\",FP16,Gemm,\"fc\",.5,\"two\nlines\",\n"})
     EXPECT_THAT(lines_of(parse_workload(text)), ElementsAre("fc: gemm f16 m=1024 n=32 k=8 alpha=0.5 x2")) << text;
 }
 

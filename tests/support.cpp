@@ -113,9 +113,12 @@ std::map<std::string, Values> run_on(Device& device, const Request& request,
 
 }  // namespace ws::test
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   ::testing::InitGoogleMock(&argc, argv);
   // The user's own database must neither steer the tests nor be changed by them.
   const ws::test::ScratchHome home;
   return RUN_ALL_TESTS();
+} catch (const std::exception& error) {
+  std::fputs(error.what(), stderr);
+  return 1;
 }

@@ -5,6 +5,7 @@
 // Two steps, so that a name which a vendor header redefines (cuMemAlloc to cuMemAlloc_v2) is expanded first.
 #define WS_QUOTE(text) #text
 /// Declares a pointer to function `name`, in a struct that has a SharedLibrary called `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the name is being declared
 #define WS_IMPORT(name) decltype(&::name) name = library.function<decltype(::name)>(WS_QUOTE(name))
 
 namespace ws {

@@ -75,6 +75,17 @@ void run_heat(Queue& queue, std::span<const Contender> contenders, const std::ve
   for (size_t i = 0; i < field.size(); ++i) timings[field[i]] = replays[i].timing();
 }
 
+/// Under heavy work the clock drops after some tens of milliseconds. A short heat across that moment would rank its
+/// contenders by when they ran.
+void settle_clock(Queue& queue, const Contender& contender, double single_us) {
+  constexpr double kHeavyUs = 20, kSettleUs = 150e3;
+  if (single_us < kHeavyUs) return;
+  Replay replay(queue, contender, single_us, kRaceWindowUs);
+  const auto start = std::chrono::steady_clock::now();
+  while (std::chrono::steady_clock::now() - start < std::chrono::duration<double, std::micro>(kSettleUs))
+    replay.sample();
+}
+
 std::vector<size_t> everyone(size_t count) {
   std::vector<size_t> field(count);
   std::iota(field.begin(), field.end(), 0);
@@ -134,6 +145,7 @@ Tournament tournament(Queue& queue, std::span<const Contender> contenders) {
   std::vector<Timing> timings = single_launches(queue, contenders);
   std::vector<size_t> field = everyone(contenders.size());
   narrow(field, timings, field.size(), 1.5, 10);
+  settle_clock(queue, contenders[field[0]], timings[field[0]].us);
   if (field.size() > kFinalists) {
     run_heat(queue, contenders, field, timings, 3, kScreenWindowUs);
     narrow(field, timings, kFinalists, 1.1, 0);

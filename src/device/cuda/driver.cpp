@@ -47,9 +47,17 @@ const Driver& driver() {
   return instance;
 }
 
+CUdevice current_device() {
+  // Asking for the device with no context is an error, which compute-sanitizer would report.
+  CUcontext context = nullptr;
+  CUdevice device = -1;
+  driver().check(driver().cuCtxGetCurrent(&context), "read the current context");
+  if (context != nullptr) driver().check(driver().cuCtxGetDevice(&device), "read the current context");
+  return device;
+}
+
 ContextScope::ContextScope(CUdevice device) {
-  CUdevice current = 0;
-  if (driver().cuCtxGetDevice(&current) == CUDA_SUCCESS && current == device) return;
+  if (current_device() == device) return;
   driver().check(driver().cuCtxPushCurrent(primary_context(device)), "make the GPU current");
   pushed_ = true;
 }

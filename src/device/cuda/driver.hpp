@@ -19,6 +19,7 @@ struct Driver {
   WS_IMPORT(cuDeviceGetName);
   WS_IMPORT(cuDeviceGetAttribute);
   WS_IMPORT(cuDevicePrimaryCtxRetain);
+  WS_IMPORT(cuCtxGetCurrent);
   WS_IMPORT(cuCtxGetDevice);
   WS_IMPORT(cuCtxPushCurrent);
   WS_IMPORT(cuCtxPopCurrent);
@@ -62,6 +63,9 @@ struct Driver {
 
 /// Throws Error, saying what to install, if there is no usable driver or GPU.
 const Driver& driver();
+
+/// The device of the calling thread's context, or -1 if it has none.
+CUdevice current_device();
 
 /// Makes a device current for a while. The caller's own context is used if it is on that device.
 class ContextScope {

@@ -115,8 +115,12 @@ class Gpu final : public Device {
     return address;
   }
   void release_on(Stream stream, Address address) noexcept override {
-    const ContextScope scope(device_);
-    cu_.cuMemFreeAsync(address, CUstream(stream));
+    try {
+      const ContextScope scope(device_);
+      cu_.cuMemFreeAsync(address, CUstream(stream));
+    } catch (const Error&) {
+      return;  // the context is lost, and its memory with it
+    }
   }
 
   std::unique_ptr<Queue> make_queue() override { return cuda::make_queue(device_); }
@@ -176,7 +180,7 @@ Device& gpu(int ordinal) {
     cu.check(cu.cuDeviceGetCount(&count), "count the GPUs");
     return count;
   }());
-  if (ordinal == -1 && cu.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS) ordinal = 0;
+  if (ordinal == -1) ordinal = std::max(cuda::current_device(), 0);
   if (ordinal < 0 || ordinal >= int(gpus.size()))
     throw bad_input("there is no GPU {}: this machine has {}, numbered from 0", ordinal, gpus.size());
   cuda::LazyGpu& entry = gpus[ordinal];

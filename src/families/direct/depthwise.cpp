@@ -49,8 +49,9 @@ i64 inputs_of(const Config& c) { return i64(c.pixels - 1) * c.stride + i64(c.win
 /// A thread's registers, roughly: its sums, and a row of inputs both as loaded and as widened.
 i64 registers(const Config& c) {
   const int sum_words = bytes_of(sum_type(c.input)) / 4;
-  return 40 + c.pixels * c.result.vector * sum_words +
-         inputs_of(c) * (ceil_div(c.result.vector * bytes_of(c.input), 4) + std::min(c.result.vector * sum_words, 4));
+  return 56 + c.pixels * c.result.vector * sum_words +
+         inputs_of(c) * (std::max(c.rows, 1) * ceil_div(c.result.vector * bytes_of(c.input), 4) +
+                         std::min(c.result.vector * sum_words, 4));
 }
 
 Refusal refuse(const Product& product, const Config& c, const Target& target) {
@@ -60,7 +61,7 @@ Refusal refuse(const Product& product, const Config& c, const Target& target) {
   const Cut cut(product, c, target);
   if (cut.shared_bytes > target.shared_per_block)
     return fmt::format("a filter of {} taps does not fit in shared memory", cut.taps);
-  if (cut.blocks > kMaxIndex) return fmt::format("{} blocks are more than a launch can hold", cut.blocks);
+  if (cut.runs > kMaxSize) return fmt::format("{} runs of pixels are more than it can count", cut.runs);
   return std::nullopt;
 }
 
@@ -68,26 +69,30 @@ double estimate_us(const Product& product, const Config& c, const Target& target
   const Cut cut(product, c, target);
   const double rows = double(cut.taps) / c.window, vector = c.result.vector;
   const double instructions = rows * (20 + double(inputs_of(c)) * (5 + vector) + c.window * (2 + c.pixels * vector)) +
-                              c.pixels * (20 + vector * (2 + c.result.chain.size)) + 80 +
-                              0.25 * double(cut.taps * cut.lanes) * vector;
+                              c.pixels * (20 + vector * (2 + c.result.chain.size)) + 80;
   const auto blocks = double(ceil_div<i64>(cut.blocks, target.multiprocessors));
   const double resident = std::min(blocks, std::floor(512.0 / double(registers(c))));
-  const double clocks = blocks * std::max(instructions, (instructions + 500 * (rows + 2)) / resident);
+  const double clocks =
+      blocks * std::max(instructions, (instructions + 500 * (rows / std::max(c.rows, 1) + 1)) / resident);
   return 2 + std::hypot(1e-3 * clocks / target.sustained_ghz(), 1e-3 * product.bytes / target.sustained_gbps());
 }
 
 template <class Real>
 Recipe make_recipe(const Product& product, const Config& c, const Target& target) {
   const Cut cut(product, c, target);
+  // About twice the blocks that fit at once: each then loads its filters for many runs, and the last to end are short.
+  const i64 across = product.n / c.result.vector / cut.lanes;
+  const i64 down = std::min(cut.blocks / across, ceil_div(1024 / registers(c) * target.multiprocessors, across));
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments = {.w = Address(product.b.offset),
                                  .image_stride = product.image_stride,
                                  .x_channel_stride = product.a.batch_stride,
                                  .w_channel_stride = product.b.batch_stride,
                                  .lanes = Divisor::of(cut.lanes),
-                                 .blocks_across = Divisor::of(product.n / c.result.vector / cut.lanes),
+                                 .blocks_across = Divisor::of(across),
                                  .runs_per_block = int(kThreads / cut.lanes),
                                  .runs = int(cut.runs),
+                                 .runs_at_once = int(down * (kThreads / cut.lanes)),
                                  .width = int(product.slides[2].outputs)};
   for (int axis = 0; axis < 3; ++axis) {
     const Slide& s = product.slides[axis];
@@ -107,10 +112,11 @@ Recipe make_recipe(const Product& product, const Config& c, const Target& target
       .entry = fmt::format("depthwise_{}", name_of(c.input)),
       .includes = {"depthwise.cuh"},
       .space = "depthwise",
-      .config = fmt::format(".input = {}, .pixels = {}, .window = {}, .stride = {}, .dilation = {},\n    .result = {}",
-                            spell(c.input), c.pixels, c.window, c.stride, c.dilation, spell(c.result)),
+      .config = fmt::format(
+          ".input = {}, .pixels = {}, .window = {}, .stride = {}, .dilation = {}, .rows = {},\n    .result = {}",
+          spell(c.input), c.pixels, c.window, c.stride, c.dilation, c.rows, spell(c.result)),
       .threads = kThreads};
-  return {{pass.finish(text.source(), {cut.blocks, kThreads, 1, int(cut.shared_bytes)})}};
+  return {{pass.finish(text.source(), {across * down, kThreads, 1, int(cut.shared_bytes)})}};
 }
 
 }  // namespace
@@ -124,6 +130,7 @@ Proposal propose(const Request& request) {
     return {.refusals = {"takes fprop without upsampling, and dgrad at stride 1"}};
   const Slide& w = product->slides[2];
   const int widest = std::min(8, 16 / bytes_of(p.dtype));
+  const i64 rows = product->k / w.taps;
   Proposal proposal;
   Refusal refusal;
   int last_vector = 0;
@@ -131,7 +138,8 @@ Proposal propose(const Request& request) {
     const ResultForm form = form_of_result(*product, std::min(alignment, image_vector(*product)));
     if (std::exchange(last_vector, form.vector) == form.vector) continue;
     for (const int pixels : request.pin.choices("pixels", {1, 2, 4, 7, 8})) {
-      const Config config{storage_of(p.dtype), pixels, int(w.taps), int(w.stride), int(w.dilation), form};
+      const Config config{storage_of(p.dtype),       pixels, int(w.taps), int(w.stride), int(w.dilation),
+                          rows <= 3 ? int(rows) : 0, form};
       if ((refusal = refuse(*product, config, request.target))) continue;
       const auto make = p.dtype == Type::f64 ? make_recipe<double> : make_recipe<float>;
       proposal.candidates.push_back({fmt::format("direct:alignment={},pixels={}", alignment, pixels),
