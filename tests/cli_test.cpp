@@ -124,6 +124,21 @@ TEST_F(Command, ExplainsAndEmits) {
   EXPECT_EQ(read_file(file("kernel")).substr(1, 3), "ELF");
 }
 
+TEST_F(Command, EmitsSourceThatNvccCompiles) {
+  if (std::system("command -v nvcc > /dev/null") != 0) GTEST_SKIP() << "no nvcc";
+  for (const char* family : {"hopper", "mma"}) {
+    ASSERT_EQ(
+        run(fmt::format("emit 'gemm bf16 m=512 n=512 k=512 epilogue=bias+gelu' --target h100 --kernel {} -o kernel.cu",
+                        family))
+            .status,
+        0);
+    const std::string nvcc =
+        fmt::format("nvcc -std=c++20 -gencode=arch=compute_90a,code=sm_90a -cubin -Werror=all-warnings '{}' -o '{}'",
+                    file("kernel.cu").string(), file("kernel.cubin").string());
+    EXPECT_EQ(std::system(nvcc.c_str()), 0) << family;
+  }
+}
+
 TEST_F(Command, BenchForAnAbsentGpuCompilesOnceAndTimesNothing) {
   const std::string arguments = "bench 'gemm f16 m=512 n=512 k=512' --target h100 --json";
   const Outcome first = run(arguments), second = run(arguments);

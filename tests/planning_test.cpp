@@ -92,6 +92,13 @@ TEST(Planning, AlignedSlicesStayOnTheFastPath) {
   EXPECT_EQ(Pin(propose(request).candidates[0].name).family(), "hopper");
 }
 
+TEST(Planning, ACapSaysWhyAWorkspaceWasNeeded) {
+  Request request = request_for(emulator(), "gemm f16 m=64 n=35 k=64 layout=nt", "hopper");
+  request.max_workspace = 0;
+  EXPECT_THAT([&] { propose(request); }, ThrowsMessage<InputError>(AllOf(HasSubstr("a row of the result has 70 bytes"),
+                                                                         HasSubstr("over the cap of 0"))));
+}
+
 TEST(Planning, AnIllegalPinIsRefusedWithItsRule) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {"hoper", "Did you mean hopper?"},

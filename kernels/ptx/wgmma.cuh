@@ -14,19 +14,20 @@ WS_DEVICE void wgmma_wait() {
 
 // clang-format off
 /// Each type's part of the instruction's name.
-template <Type T> constexpr char kWgmmaTypes[] = "k16.f32.f16.f16";
-template <> constexpr char kWgmmaTypes<Type::bf16>[] = "k16.f32.bf16.bf16";
-template <> constexpr char kWgmmaTypes<Type::tf32>[] = "k8.f32.tf32.tf32";
-template <> constexpr char kWgmmaTypes<Type::s8>[] = "k32.s32.s8.s8";
-template <> constexpr char kWgmmaTypes<Type::u8>[] = "k32.s32.u8.u8";
-template <> constexpr char kWgmmaTypes<Type::e4m3>[] = "k32.f32.e4m3.e4m3";
-template <> constexpr char kWgmmaTypes<Type::e5m2>[] = "k32.f32.e5m2.e5m2";
+template <Type T> struct WgmmaTypes;
+template <> struct WgmmaTypes<Type::f16> { static constexpr char kText[] = "k16.f32.f16.f16"; };
+template <> struct WgmmaTypes<Type::bf16> { static constexpr char kText[] = "k16.f32.bf16.bf16"; };
+template <> struct WgmmaTypes<Type::tf32> { static constexpr char kText[] = "k8.f32.tf32.tf32"; };
+template <> struct WgmmaTypes<Type::s8> { static constexpr char kText[] = "k32.s32.s8.s8"; };
+template <> struct WgmmaTypes<Type::u8> { static constexpr char kText[] = "k32.s32.u8.u8"; };
+template <> struct WgmmaTypes<Type::e4m3> { static constexpr char kText[] = "k32.f32.e4m3.e4m3"; };
+template <> struct WgmmaTypes<Type::e5m2> { static constexpr char kText[] = "k32.f32.e5m2.e5m2"; };
 
 /// Its last operands: the signs of A and B for floating-point types, and then for 16 bits which are transposed.
 template <bool Signs, bool Transposes, bool A, bool B>
-constexpr char kWgmmaFlags[] = {',', '1', ',', '1', ',', '0' + A, ',', '0' + B, 0};
-template <> constexpr char kWgmmaFlags<true, false, false, false>[] = ",1,1";
-template <> constexpr char kWgmmaFlags<false, false, false, false>[] = " ";
+struct WgmmaFlags { static constexpr char kText[] = {',', '1', ',', '1', ',', '0' + A, ',', '0' + B, 0}; };
+template <> struct WgmmaFlags<true, false, false, false> { static constexpr char kText[] = ",1,1"; };
+template <> struct WgmmaFlags<false, false, false, false> { static constexpr char kText[] = " "; };
 
 // The registers of a block of sums, at each width.
 #define WS_SUMS_16 "sum%3_0,sum%3_1,sum%3_2,sum%3_3,sum%3_4,sum%3_5,sum%3_6,sum%3_7"
@@ -45,12 +46,12 @@ template <> constexpr char kWgmmaFlags<false, false, false, false>[] = " ";
 #define WS_SUMS_224 WS_SUMS_208 ",sum%3_104,sum%3_105,sum%3_106,sum%3_107,sum%3_108,sum%3_109,sum%3_110,sum%3_111"
 #define WS_SUMS_240 WS_SUMS_224 ",sum%3_112,sum%3_113,sum%3_114,sum%3_115,sum%3_116,sum%3_117,sum%3_118,sum%3_119"
 #define WS_SUMS_256 WS_SUMS_240 ",sum%3_120,sum%3_121,sum%3_122,sum%3_123,sum%3_124,sum%3_125,sum%3_126,sum%3_127"
-#define WS_WGMMA(n)                                                                                            \
-  if constexpr (N == n)                                                                                        \
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n "%4 {" WS_SUMS_##n \
-                 "}, %0, %1, p%5;}"                                                                            \
-                 ::"l"(a), "l"(b), "r"(int(add)), "n"(Block), "C"(kWgmmaTypes<T>),                              \
-                   "C"(kWgmmaFlags<!is_integer(T), is_half(T), AAlongM, BAlongN>));
+#define WS_WGMMA(n)                                                                                              \
+  if constexpr (N == n)                                                                                          \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n "%4 {" WS_SUMS_##n  \
+                 "}, %0, %1, p%5;}"                                                                              \
+                 ::"l"(a), "l"(b), "r"(int(add)), "n"(Block), "C"(WgmmaTypes<T>::kText),                         \
+                   "C"(WgmmaFlags<!is_integer(T), is_half(T), AAlongM, BAlongN>::kText));
 // clang-format on
 
 /// A thread's sums, for `Blocks` blocks of 64 x N. They are PTX registers with names, which the C++ compiler never

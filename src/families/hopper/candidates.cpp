@@ -68,7 +68,7 @@ class Search {
   /// Adds the loader's options, or says why it has none.
   Refusal run(Load load) {
     if (load != Load::halo && pin_.has("patch")) return "only the halo loader has a patch";
-    needs_second_pass_ = refuse_sheets(product_, load).has_value();
+    second_pass_reason_ = refuse_sheets(product_, load);
     const size_t before = options_.size();
     Config config = config_for(product_, load);
     std::set<std::array<int, 5>> seen;
@@ -151,8 +151,11 @@ class Search {
       refused(3, "the halo loader cannot split a sum");
       return;
     }
-    option.two_passes = option.slices > 1 || needs_second_pass_;
-    if (refused(3, refuse_split(request_, product_, cut.blocks, cut.steps, option.slices, option.two_passes))) return;
+    option.two_passes = option.slices > 1 || second_pass_reason_;
+    Refusal refusal = refuse_split(request_, product_, cut.blocks, cut.steps, option.slices, option.two_passes);
+    if (refusal && second_pass_reason_)
+      refusal = fmt::format("{}, so it takes a second pass; {}", *second_pass_reason_, *refusal);
+    if (refused(3, refusal)) return;
     if (option.two_passes) config.chain = {sum_type(config.input), sum_type(config.input)};
     // Staging for the whole tile frees the warps soonest, and less of it leaves room for more stages.
     const int boxes = Layout(config).boxes, least = boxes % 2 == 0 && boxes > 2 ? 2 : 1;
@@ -179,8 +182,7 @@ class Search {
   const Pin& pin_;
   const Product& product_;
   std::vector<Option>& options_;
-  bool needs_second_pass_ = false;
-  Refusal refusal_;
+  Refusal second_pass_reason_, refusal_;
   int refusal_depth_ = 0;
 };
 
