@@ -35,6 +35,7 @@ dist: SETUP_FLAGS = --peers
 dist: all
 	rm -rf dist
 	cmake --install $(BUILD) --prefix dist --strip
+	cmake --install $(BUILD) --prefix dist --strip --component bundled
 
 clean:
 	rm -rf $(BUILD) dist

@@ -23,6 +23,7 @@ class CommandLine {
         "Exit status: 0 fine, 1 a wrong result or a failure, 2 bad input.");
     add_measuring_commands();
     add_planning_commands();
+    add_database_commands();
   }
 
   int run(int argc, char** argv) {
@@ -87,10 +88,14 @@ class CommandLine {
     bench->add_flag("--alone", settings_.alone, "Also time each side by itself on a rested GPU");
     bench->add_flag("--no-tune", settings_.no_tune, "Time the database's choice, or else the cost model's");
 
-    add_effort(
+    CLI::App* tune =
         with_rows(add_planned("tune", "Check and time candidates, and store each winner", tune_command,
                               "  warpsmith tune workloads/llm.csv --only '*_m16'\n"
-                              "  warpsmith tune \"conv f16 n=8 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --effort full")));
+                              "  warpsmith tune \"conv f16 n=8 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --effort full\n"
+                              "  warpsmith tune workloads/*.csv --ray local"));
+    add_effort(tune);
+    tune->add_option("--ray", settings_.ray, "Spread the rows over a Ray cluster's GPUs; local starts one here")
+        ->type_name("ADDRESS");
 
     CLI::App* check = with_rows(add_planned("check", "Compare kernels with the reference", check_command,
                                             "  warpsmith check workloads/vae.csv --all\n"
@@ -121,8 +126,41 @@ class CommandLine {
     with_rows(add_planned("warm", "Compile the chosen kernels into the cache", warm_command,
                           "  warpsmith warm workloads/resnet50.csv --target h100"))
         ->add_flag("--all", settings_.all, "Every candidate too, so that tuning compiles nothing");
-    CLI::App* db = app_.add_subcommand("db", "The tuning database")->require_subcommand(1);
-    add(*db, "list", "List the records", db_list_command, "  warpsmith db list --json");
+    CLI::App* bundle = with_rows(
+        add_planned("export", "Write the chosen kernels as a bundle that needs only the driver", export_command,
+                    "  warpsmith export workloads/resnet50.csv --target h100,a100 -o resnet50\n"
+                    "  warpsmith export \"gemm bf16 m=16:256:16 n=4096 k=4096 layout=nt\" -o decode"));
+    bundle->get_option("--target")->multi_option_policy(CLI::MultiOptionPolicy::Join)->delimiter(',');
+    bundle->add_option("-o,--output", settings_.output, "The bundle's folder")->required()->type_name("DIR");
+    bundle->add_option("--name", settings_.name, "What its C names start with (the folder's name)");
+  }
+
+  CLI::App* with_records(CLI::App* sub) {
+    sub->add_option("--only", settings_.only, "Only the records whose problems contain or match this")
+        ->type_name("PATTERN");
+    sub->add_option("--gpu", settings_.gpu, "Only those of GPUs whose names do")->type_name("PATTERN");
+    return sub;
+  }
+
+  void add_database_commands() {
+    CLI::App& db = *app_.add_subcommand("db", "The tuning database")->require_subcommand(1);
+    with_records(add(db, "list", "List the records", db_list_command, "  warpsmith db list --only conv --json"));
+    with_records(add(db, "export", "Write the records as text", db_export_command,
+                     "  warpsmith db export --gpu H100 -o h100.tsv"))
+        ->add_option("-o,--output", settings_.output, "The file (stdout)")
+        ->type_name("FILE");
+    add(db, "import", "Merge exported records into the database", db_import_command,
+        "  warpsmith db import h100.tsv a100.tsv")
+        ->add_option("FILES", settings_.what, "What `db export` wrote; - is stdin")
+        ->required();
+    CLI::App* prune = with_records(
+        add(db, "prune", "Remove records that are no longer legal, or that a better one supersedes", db_prune_command,
+            "  warpsmith db prune --older-than 365 --dry-run\n  warpsmith db prune --gpu A100 --all"));
+    prune->add_option("--older-than", settings_.older_than, "And those stored longer ago")
+        ->type_name("DAYS")
+        ->check(CLI::Range(0, 36500));
+    prune->add_flag("--all", settings_.all, "And all the others that --only and --gpu select");
+    prune->add_flag("--dry-run", settings_.dry_run, "Only list them");
   }
 
   CLI::App app_{kAbout, "warpsmith"};

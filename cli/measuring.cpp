@@ -33,7 +33,9 @@ ExitStatus run_job(Job job, const Settings& settings) {
 
 }  // namespace
 
-ExitStatus tune_command(const Settings& settings) { return run_job(Job::tune, settings); }
+ExitStatus tune_command(const Settings& settings) {
+  return settings.ray.empty() ? run_job(Job::tune, settings) : farm_command(settings);
+}
 ExitStatus check_command(const Settings& settings) { return run_job(Job::check, settings); }
 
 ExitStatus bench_command(const Settings& settings) {

@@ -1,4 +1,4 @@
-// explain, emit, warm and db list: the commands that need no GPU.
+// explain, emit and warm: the commands that need no GPU.
 #include <map>
 
 #include "commands.hpp"
@@ -12,22 +12,6 @@ namespace ws::cli {
 namespace {
 
 constexpr size_t kRunnersUp = 5;
-
-struct CompileMeter final : Observer {
-  std::vector<double> times;
-
-  void progress(std::string_view activity, size_t done, size_t total) override { show_progress(activity, done, total); }
-  void compiled(double seconds) override { times.push_back(seconds); }
-};
-
-Json plan_json(const std::string& name, const Request& request, const Choice& choice) {
-  return {{"name", name},
-          {"problem", to_text(request.problem)},
-          {"kernel", choice.candidate.name},
-          {"device", request.target.name},
-          {"status", "ok"},
-          {"source", choice.record ? "database" : "analytic"}};
-}
 
 void print_explanation(const Json& e, const Request& request, const Choice& choice) {
   const auto line = [](std::string_view label, const std::string& text) {
@@ -132,25 +116,17 @@ ExitStatus warm_command(const Settings& settings) {
       candidates.push_back(std::move(candidate));
 
   const std::vector<KernelSource> sources = sources_of(candidates);
-  CompileMeter meter;
-  precompile(target, sources, meter);
-  std::map<std::string, Binary> binaries;
-  std::mutex mutex;
-  parallel_for(sources.size(), [&](size_t i) {
-    Binary binary = compile_cached(Nvrtc(target), sources[i]);
-    binary.code = {};
-    const std::lock_guard lock(mutex);
-    if (binary.seconds > 0) meter.compiled(binary.seconds);
-    binaries[sources[i].text] = std::move(binary);
-  });
+  const std::vector<Binary> compiled = compile_with_progress(target, sources);
+  std::map<std::string, const Binary*> binaries;
+  for (size_t i = 0; i < sources.size(); ++i) binaries[sources[i].text] = &compiled[i];
 
   Table table({{"name", name_width(rows)}, {"from", -8}, {"registers", 9}, {"spilled", 7}, {"kernel", -1}});
   for (size_t i = 0; i < rows.size(); ++i) {
     Json line = plan_json(rows[i].name, settings.request(rows[i].problem, target), choices[i]);
     int registers = 0, spilled = 0;
     for (const Pass& pass : candidates[i].recipe().passes) {
-      registers = std::max(registers, binaries[pass.source.text].registers);
-      spilled += binaries[pass.source.text].spilled_bytes;
+      registers = std::max(registers, binaries[pass.source.text]->registers);
+      spilled += binaries[pass.source.text]->spilled_bytes;
     }
     line.update({{"registers", registers}, {"spilled_bytes", spilled}});
     if (settings.json) print_line(to_line(line));
@@ -158,40 +134,9 @@ ExitStatus warm_command(const Settings& settings) {
       table.print({rows[i].name, line["source"], std::to_string(registers), std::to_string(spilled),
                    brief(candidates[i].name)});
   }
-  report_compiles(meter.times);
+
   if (!settings.json)
     print_line(fmt::format("\n{} rows are ready for the {}, on {} kernels.", rows.size(), target.name, sources.size()));
-  return kFine;
-}
-
-ExitStatus db_list_command(const Settings& settings) {
-  const Database database;
-  const std::vector<Record> records = database.list();
-  if (records.empty())
-    print_note(fmt::format("{} has no records. `warpsmith tune` adds them.", database.path().string()));
-  int device_width = 0, problem_width = 0;
-  for (const Record& record : records)
-    device_width = std::max(device_width, int(record.device.size())),
-    problem_width = std::max(problem_width, int(record.problem.size()));
-  Table table({{"GPU", -device_width}, {"problem", -problem_width}, {"us", 7}, {"effort", -6}, {"kernel", -1}});
-  for (const Record& record : records) {
-    const std::string effort(kEffortNames[size_t(record.effort)]);
-    const Json cap = record.max_workspace == SIZE_MAX ? Json() : Json(record.max_workspace);
-    if (settings.json) {
-      print_line(to_line({{"name", record.problem},
-                          {"problem", record.problem},
-                          {"kernel", record.kernel},
-                          {"device", record.device},
-                          {"status", "ok"},
-                          {"us", record.us},
-                          {"effort", effort},
-                          {"pin", record.pin},
-                          {"max_workspace", cap},
-                          {"stored_at", record.stored_at}}));
-    } else {
-      table.print({record.device, record.problem, format_figure(record.us), effort, record.kernel});
-    }
-  }
   return kFine;
 }
 

@@ -10,9 +10,17 @@
 
 #include "core/system.hpp"
 #include "jit/nvrtc.hpp"
+#include "report.hpp"
 
 namespace ws::cli {
 namespace {
+
+struct CompileMeter final : Observer {
+  std::vector<double> times;
+
+  void progress(std::string_view activity, size_t done, size_t total) override { show_progress(activity, done, total); }
+  void compiled(double seconds) override { times.push_back(seconds); }
+};
 
 /// Takes sources until none is left, and writes each one's seconds to the pipe.
 [[noreturn]] void compile_share(const Nvrtc& nvrtc, std::span<const KernelSource> sources, std::atomic<size_t>& next,
@@ -32,11 +40,15 @@ namespace {
 
 }  // namespace
 
-void precompile(const Target& target, std::span<const KernelSource> sources, Observer& observer) {
-  const size_t workers = std::min(usable_cores(), sources.size());
-  if (workers < 2 || !cache_is_writable()) return;
+void precompile(const Target& target, std::span<const KernelSource> all, Observer& observer) {
+  if (all.size() < 2 || !cache_is_writable()) return;
   const Nvrtc nvrtc(target);
-  nvrtc.identity();  // opens the library once, for all of them
+  std::vector<KernelSource> sources;
+  std::copy_if(all.begin(), all.end(), std::back_inserter(sources),
+               [&](const KernelSource& source) { return !find_cached(nvrtc, source); });
+  const size_t workers = std::min(usable_cores(), sources.size());
+  if (workers < 2) return;
+
   void* shared = mmap(nullptr, sizeof(std::atomic<size_t>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (shared == MAP_FAILED) return;
   auto& next = *new (shared) std::atomic<size_t>(0);
@@ -57,6 +69,17 @@ void precompile(const Target& target, std::span<const KernelSource> sources, Obs
     for (const pid_t child : children) waitpid(child, nullptr, 0);
   }
   munmap(shared, sizeof(std::atomic<size_t>));
+}
+
+std::vector<Binary> compile_with_progress(const Target& target, std::span<const KernelSource> sources) {
+  CompileMeter meter;
+  precompile(target, sources, meter);
+  std::vector<Binary> binaries(sources.size());
+  parallel_for(sources.size(), [&](size_t i) { binaries[i] = compile_cached(Nvrtc(target), sources[i]); });
+  for (const Binary& binary : binaries)
+    if (binary.seconds > 0) meter.compiled(binary.seconds);
+  report_compiles(meter.times);
+  return binaries;
 }
 
 }  // namespace ws::cli

@@ -21,6 +21,15 @@ std::string figure(const Json& result, const char* key) {
 
 }  // namespace
 
+Json plan_json(const std::string& name, const Request& request, const Choice& choice) {
+  return {{"name", name},
+          {"problem", to_text(request.problem)},
+          {"kernel", choice.candidate.name},
+          {"device", request.target.name},
+          {"status", "ok"},
+          {"source", choice.record ? "database" : "analytic"}};
+}
+
 int name_width(const std::vector<Row>& rows) {
   size_t width = 1;
   for (const Row& row : rows) width = std::max(width, row.name.size());

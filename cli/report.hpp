@@ -1,6 +1,7 @@
 // Prints the rows of tune, bench and check as they finish, and then their totals.
 #pragma once
 #include "jobs.hpp"
+#include "tune/choice.hpp"
 
 namespace ws::cli {
 
@@ -30,6 +31,9 @@ class Report {
   Totals totals_;
   ExitStatus status_ = kFine;
 };
+
+/// What --json says of a row that was only planned.
+Json plan_json(const std::string& name, const Request& request, const Choice& choice);
 
 /// The width of a table's column of names, as Table takes it.
 int name_width(const std::vector<Row>& rows);

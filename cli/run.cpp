@@ -1,7 +1,7 @@
 // run: one problem on the user's arrays.
 #include <map>
 
-#include "api/plan.hpp"
+#include "api/planner.hpp"
 #include "commands.hpp"
 #include "core/npy.hpp"
 #include "core/problem_text.hpp"
@@ -56,7 +56,7 @@ ExitStatus run_command(const Settings& settings) {
     if (!operand.is_output()) inputs[operand.slot] = load(operand, files.at(operand.slot));
 
   const std::shared_ptr<Device> device = settings.open_device();
-  const Plan plan(device, settings.request(problem, device->target()));
+  const Plan plan = make_plan(device, settings.request(problem, device->target()));
   const std::unique_ptr<Queue> queue = device->make_queue();
   std::vector<Buffer> buffers;
   Addresses addresses{};

@@ -17,31 +17,28 @@ int gpu_number(const std::string& text) {
   return int(parse_integer("--device", text, 0, 1023));
 }
 
+}  // namespace
+
 bool matches(const std::string& name, const std::string& pattern) {
   if (pattern.find_first_of("*?[") == std::string::npos) return name.find(pattern) != std::string::npos;
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
-}  // namespace
-
 void Settings::validate() const {
   if (!emulated()) gpu_number(device);
   if (only_plans() && !device.empty())
     throw bad_input("--target is for a GPU that is absent, and --device {} names one that is here. Drop one.", device);
-  request({}, parse_target(target.empty() ? kDefaultTarget : target));
+  for (const std::string_view word : split(target, ','))
+    request({}, parse_target(target.empty() ? kDefaultTarget : word));
 }
 
 std::vector<Row> Settings::rows() const {
   std::vector<Row> rows;
   for (const std::string& item : what) {
-    if (std::error_code ignored; looks_like_problem(item) && !fs::exists(item, ignored)) {
-      if (split_words(item).size() == 1 && what.size() > 1)
-        throw bad_input("put the problem in quotes: \"{}\"", fmt::join(what, " "));
-      const Problem problem = parse_problem(item);
-      rows.push_back({to_text(problem), problem});
-    } else {
-      for (Row& row : read_workload(item)) rows.push_back(std::move(row));
-    }
+    if (std::error_code ignored;
+        looks_like_problem(item) && split_words(item).size() == 1 && what.size() > 1 && !fs::exists(item, ignored))
+      throw bad_input("put the problem in quotes: \"{}\"", fmt::join(what, " "));
+    for (Row& row : read_rows(item)) rows.push_back(std::move(row));
   }
   const std::string example = rows.front().name;
   std::erase_if(rows, [&](const Row& row) { return !matches(row.name, only); });
@@ -52,18 +49,25 @@ std::vector<Row> Settings::rows() const {
 std::shared_ptr<Device> Settings::open_device() const {
   if (only_plans()) throw bad_input("nothing can run on --target {} alone. Add --device emulator, or drop it.", target);
   if (emulated()) return make_emulator(planning_target(), seed);
-  return {std::shared_ptr<void>(), &gpu(gpu_number(device))};
+  return {std::shared_ptr<void>(), &ws::gpu(gpu_number(device))};
 }
 
 Target Settings::planning_target() const {
   if (!target.empty() || emulated()) return parse_target(target.empty() ? kDefaultTarget : target);
   try {
-    return gpu(gpu_number(device)).target();
+    return ws::gpu(gpu_number(device)).target();
   } catch (const Error&) {
     if (!device.empty()) throw;
     warn("no GPU was found, so this is for an H100. Name another with --target.");
     return parse_target(kDefaultTarget);
   }
+}
+
+std::vector<Target> Settings::planning_targets() const {
+  if (target.empty()) return {planning_target()};
+  std::vector<Target> targets;
+  for (const std::string_view word : split(target, ',')) targets.push_back(parse_target(word));
+  return targets;
 }
 
 Request Settings::request(const Problem& problem, const Target& for_target) const {

@@ -23,7 +23,12 @@ struct Settings {
   Effort effort = Effort::quick;
   bool no_tune = false, alone = false;
   bool all = false, shrink = false;
-  std::string output, format;
+  std::string output, format, name;
+  std::string ray;
+  std::string html, csv, baseline;
+  std::string gpu;  ///< a pattern for the database's devices
+  std::optional<int> older_than;
+  bool dry_run = false;
 
   bool emulated() const { return device == "emulator"; }
   /// --target without the emulator: there is a GPU to plan for, and nothing to run on.
@@ -36,7 +41,12 @@ struct Settings {
   std::shared_ptr<Device> open_device() const;
   /// The target, else this machine's GPU, else an H100.
   Target planning_target() const;
+  /// The same, where --target may be a list.
+  std::vector<Target> planning_targets() const;
   Request request(const Problem& problem, const Target& for_target) const;
 };
+
+/// Whether `name` contains `pattern`, or matches it if that has *, ? or [.
+bool matches(const std::string& name, const std::string& pattern);
 
 }  // namespace ws::cli

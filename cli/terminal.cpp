@@ -12,15 +12,14 @@ bool on_terminal() {
   return result;
 }
 
-/// Names come from users' files, and must not drive the terminal.
+}  // namespace
+
 std::string printable(std::string_view text) {
   std::string result(text);
   std::replace_if(
       result.begin(), result.end(), [](unsigned char c) { return c < ' '; }, ' ');
   return result;
 }
-
-}  // namespace
 
 std::string to_line(const Json& object) { return object.dump(-1, ' ', false, Json::error_handler_t::replace); }
 

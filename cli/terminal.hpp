@@ -11,6 +11,9 @@ using Json = nlohmann::ordered_json;
 /// One line, even if a name from a user's file is not valid UTF-8.
 std::string to_line(const Json& object);
 
+/// Names come from users' files, and must not drive the terminal or break a line.
+std::string printable(std::string_view text);
+
 void print_line(std::string_view line);
 void print_note(const std::string& message);
 

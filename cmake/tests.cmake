@@ -3,7 +3,7 @@ find_package(GTest REQUIRED CONFIG)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-embed(test_files.cpp test_files tests/kernels/* tests/data/*)
+embed(test_files.cpp test_files tests:kernels/* tests:data/*)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
 add_executable(warpsmith_tests ${test_sources} test_files.cpp)
 target_include_directories(warpsmith_tests PRIVATE tests)
@@ -18,6 +18,29 @@ list(APPEND installed warpsmith_tests)
 add_executable(example_linear examples/linear.cpp)
 target_link_libraries(example_linear PRIVATE warpsmith::warpsmith)
 add_test(NAME Example.Linear COMMAND example_linear)
-set_tests_properties(Example.Linear PROPERTIES
+add_executable(example_linear_c examples/linear.c)
+target_link_libraries(example_linear_c PRIVATE warpsmith::warpsmith)
+add_test(NAME Example.LinearInC COMMAND example_linear_c)
+set_tests_properties(Example.Linear Example.LinearInC PROPERTIES
   ENVIRONMENT "WARPSMITH_HOME=${PROJECT_BINARY_DIR}/example-home"
   PASS_REGULAR_EXPRESSION "y = ..0, 0., .0, 5...*gives the same")
+
+# Stand-ins for the driver and NVRTC, each in a folder of its own for LD_LIBRARY_PATH.
+function(stand_in name version prefix)
+  add_library(stand_in_${name} SHARED ${ARGN})
+  set(exported "${PROJECT_BINARY_DIR}/stand-in-${name}.map")
+  file(CONFIGURE OUTPUT "${exported}" CONTENT "{ global: ${prefix}[A-Z]*; local: *; };")
+  target_link_libraries(stand_in_${name} PRIVATE warpsmith_internal)
+  target_link_options(stand_in_${name} PRIVATE "LINKER:--version-script=${exported}" LINKER:-Bsymbolic)
+  set_target_properties(stand_in_${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+                        CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY stand-in/${name})
+  add_dependencies(warpsmith_tests stand_in_${name})
+endfunction()
+stand_in(cuda 1 cu tests/stand_in/driver.cpp tests/stand_in/machine.cpp)
+stand_in(nvrtc 13 nvrtc tests/stand_in/nvrtc.cpp)
+
+# The GPU's tests again, on those. They show that the calls to the driver are in order, and nothing about a GPU.
+set(stand_ins "${PROJECT_BINARY_DIR}/stand-in/cuda:${PROJECT_BINARY_DIR}/stand-in/nvrtc")
+add_test(NAME StandIn.GpuTests COMMAND warpsmith_tests "--gtest_filter=On/*Api.*/Gpu:On/Serving.*/Gpu:Driver.*")
+set_tests_properties(StandIn.GpuTests PROPERTIES
+  ENVIRONMENT "LD_LIBRARY_PATH=${stand_ins};STAND_IN_GPUS=h100,a100" FAIL_REGULAR_EXPRESSION SKIPPED)

@@ -38,7 +38,7 @@ ScratchHome::~ScratchHome() {
 fs::path executable_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
 fs::path workloads_folder() {
-  const fs::path installed = executable_folder().parent_path() / "workloads";
+  const fs::path installed = executable_folder().parent_path() / "share/warpsmith/workloads";
   return fs::exists(installed) ? installed : fs::path(WS_SOURCE_FOLDER) / "workloads";
 }
 

@@ -84,4 +84,11 @@ WARPSMITH_API void conv(const ConstTensor& first, const ConstTensor& second, con
 WARPSMITH_API void pool(const ConstTensor& x, const Tensor& y, const Pooling& pooling, Stream stream = nullptr,
                         const Options& options = {});
 
+/// The problems that those calls would run, to plan or tune. Pointers count only for their alignment, and may be null.
+WARPSMITH_API Problem gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d,
+                                   const Epilogue& epilogue = {});
+WARPSMITH_API Problem conv_problem(const ConstTensor& first, const ConstTensor& second, const Tensor& result,
+                                   const Convolution& convolution = {}, const Epilogue& epilogue = {});
+WARPSMITH_API Problem pool_problem(const ConstTensor& x, const Tensor& y, const Pooling& pooling);
+
 }  // namespace warpsmith

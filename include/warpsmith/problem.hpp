@@ -44,6 +44,7 @@ class WARPSMITH_API Problem {
  private:
   friend struct Internals;
   struct State;
+  explicit Problem(std::shared_ptr<const State> state);
   std::shared_ptr<const State> state_;
 };
 

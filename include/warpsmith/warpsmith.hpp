@@ -5,4 +5,5 @@
 #include "warpsmith/error.hpp"
 #include "warpsmith/plan.hpp"
 #include "warpsmith/problem.hpp"
+#include "warpsmith/serving.hpp"
 #include "warpsmith/tuning.hpp"

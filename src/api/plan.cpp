@@ -12,9 +12,6 @@ bool may_be_the_result(const Operand& input, const Operand& output) {
 
 }  // namespace
 
-Plan::Plan(std::shared_ptr<Device> device, const Request& request)
-    : Plan(std::move(device), request.problem, choose(request).candidate) {}
-
 Plan::Plan(std::shared_ptr<Device> device, const Problem& problem, const Candidate& candidate)
     : device_(std::move(device)),
       problem_(problem),
@@ -24,11 +21,18 @@ Plan::Plan(std::shared_ptr<Device> device, const Problem& problem, const Candida
   workspace_ = {"the workspace", kWorkspace, Type::u8, {i64(executable_.workspace_bytes())}, {1}};
 }
 
+void Plan::place(Addresses& addresses, std::string_view name, const void* data) const {
+  // c may be passed when beta is 0, so that callers need not treat that apart.
+  Address& address = addresses[name == "c" && !problem_.is_pool() ? kC : find_operand(operands_, name).slot];
+  if (address != 0) throw bad_input("operand {} is given twice", name);
+  address = reinterpret_cast<Address>(data);
+}
+
 void Plan::check(const Addresses& addresses, size_t workspace_bytes) const {
   const size_t needed = executable_.workspace_bytes();
   if (needed > 0 && (workspace_bytes < needed || addresses[kWorkspace] == 0))
     throw bad_input(
-        "{} needs {} bytes of workspace for its partial sums but was given {}. Pass workspace_bytes() "
+        "{} needs {} bytes of workspace but was given {}. Pass workspace_bytes() "
         "bytes, or plan again with max_workspace = 0.",
         kernel_, needed, addresses[kWorkspace] == 0 ? 0 : workspace_bytes);
   if (needed > 0 && addresses[kWorkspace] % 16 != 0)

@@ -2,13 +2,13 @@
 #pragma once
 #include "core/operands.hpp"
 #include "device/executable.hpp"
-#include "tune/choice.hpp"
+#include "families/family.hpp"
 
 namespace ws {
 
 class Plan {
  public:
-  Plan(std::shared_ptr<Device> device, const Request& request);
+  Plan(std::shared_ptr<Device> device, const Problem& problem, const Candidate& candidate);
 
   Device& device() const { return *device_; }
   const Problem& problem() const { return problem_; }
@@ -16,12 +16,13 @@ class Plan {
   const std::string& kernel() const { return kernel_; }
   const Executable& executable() const { return executable_; }
 
+  /// Puts a caller's pointer in the slot of the operand with that name.
+  void place(Addresses& addresses, std::string_view name, const void* data) const;
+
   /// Throws InputError for an operand that is missing or misaligned, or that overlaps an output.
   void check(const Addresses& addresses, size_t workspace_bytes) const;
 
  private:
-  Plan(std::shared_ptr<Device> device, const Problem& problem, const Candidate& candidate);
-
   std::shared_ptr<Device> device_;
   Problem problem_;
   std::vector<Operand> operands_;

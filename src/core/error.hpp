@@ -1,6 +1,6 @@
 // Errors with formatted messages: `throw bad_input("k={} is too large", k)`.
 #pragma once
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 #include <utility>

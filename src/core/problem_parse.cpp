@@ -31,13 +31,13 @@ class Parser {
     }
   }
 
-  Problem parse() {
+  Problem parse(bool numbers) {
     if (p_.op == Op::gemm) read_gemm();
     else read_windows();
     if (const auto* text = find("out")) p_.out = parse_type("out type", *text);
     if (const auto* text = find("alpha")) p_.alpha = parse_real("alpha", *text);
     if (const auto* text = find("beta")) p_.beta = parse_real("beta", *text);
-    if (const auto* text = find("epilogue")) p_.epilogue = parse_epilogue(*text);
+    if (const auto* text = find("epilogue")) p_.epilogue = parse_epilogue(*text, numbers);
     if (const auto* text = find("align")) p_.align = int(parse_integer("align", *text, 1, kMaxSize));
     p_.fast_math = word("math", {"exact", "fast"}) == 1;
     validate(p_);
@@ -131,9 +131,14 @@ class Parser {
   std::map<std::string, std::string> given_;
 };
 
+Problem parse(std::string_view op, std::string_view dtype, const KeyValues& keys, bool numbers) {
+  const auto parsed_op = Op(parse_word("operation", op, kOps));
+  return Parser(parsed_op, parse_type("type", dtype), keys).parse(numbers);
+}
+
 }  // namespace
 
-std::vector<EpilogueStep> parse_epilogue(std::string_view text) {
+std::vector<EpilogueStep> parse_epilogue(std::string_view text, bool numbers) {
   std::vector<EpilogueStep> steps;
   for (text = trim(text); !text.empty();) {
     // The + in an exponent, as in mul:1e+3, joins no steps.
@@ -147,7 +152,7 @@ std::vector<EpilogueStep> parse_epilogue(std::string_view text) {
       if (about.number == Number::none)
         throw bad_input("{} takes no number, but is written {}", about.name, quote(item));
       step.x = parse_real(about.name, item.substr(colon + 1));
-    } else if (about.number == Number::required) {
+    } else if (numbers && about.number == Number::required) {
       throw bad_input("{0} needs a number, as in {0}:0.5", about.name);
     }
     steps.push_back(step);
@@ -158,11 +163,22 @@ std::vector<EpilogueStep> parse_epilogue(std::string_view text) {
 }
 
 Problem make_problem(std::string_view op, std::string_view dtype, const KeyValues& keys) {
-  const auto parsed_op = Op(parse_word("operation", op, kOps));
-  return Parser(parsed_op, parse_type("type", dtype), keys).parse();
+  return parse(op, dtype, keys, true);
 }
 
 Problem parse_problem(std::string_view text) {
+  const ProblemWords words = split_problem(text);
+  return parse(words.op, words.dtype, words.keys, true);
+}
+
+Problem parse_tuning_key(std::string_view text) {
+  const ProblemWords words = split_problem(text);
+  return parse(words.op, words.dtype, words.keys, false);
+}
+
+ProblemWords split_problem(std::string_view text) {
+  if (text.size() > kMaxLineBytes)
+    throw bad_input("the problem {} has {} characters, over the limit of {}", quote(text), text.size(), kMaxLineBytes);
   const std::string lowered = lower(text);
   const std::vector<std::string_view> words = split_words(lowered);
   if (words.size() < 2 || words[1].find('=') != std::string_view::npos)
@@ -173,7 +189,7 @@ Problem parse_problem(std::string_view text) {
     if (equals == std::string_view::npos) throw bad_input("{} must be written key=value, with no spaces", quote(word));
     keys.emplace_back(word.substr(0, equals), word.substr(equals + 1));
   }
-  return make_problem(words[0], words[1], keys);
+  return {std::string(words[0]), std::string(words[1]), keys};
 }
 
 Words problem_keys() {

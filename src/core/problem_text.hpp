@@ -15,7 +15,16 @@ using KeyValues = std::vector<std::pair<std::string, std::string>>;
 /// These throw InputError, or return a validated problem. Keys and values are in lower case.
 Problem parse_problem(std::string_view text);
 Problem make_problem(std::string_view op, std::string_view dtype, const KeyValues& keys);
-std::vector<EpilogueStep> parse_epilogue(std::string_view text);
+std::vector<EpilogueStep> parse_epilogue(std::string_view text, bool numbers = true);
+/// The reverse of `tuning_key`, with 1 for each step's number.
+Problem parse_tuning_key(std::string_view text);
+
+/// A problem's text, in lower case and taken apart.
+struct ProblemWords {
+  std::string op, dtype;
+  KeyValues keys;
+};
+ProblemWords split_problem(std::string_view text);
 
 /// The keys of all operations. Besides these there is `strides_NAME` for each operand.
 Words problem_keys();

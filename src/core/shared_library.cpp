@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <mutex>
 #include <vector>
 
 #include "core/error.hpp"
@@ -12,15 +13,29 @@
 namespace ws {
 namespace {
 
+std::mutex added_mutex;
+
+std::vector<fs::path>& added_folders() {
+  static std::vector<fs::path> folders;
+  return folders;
+}
+
 std::vector<fs::path> search_folders() {
   std::vector<fs::path> folders{""};
   if (const auto home = environment("CUDA_HOME")) folders.insert(folders.end(), {*home + "/lib64", *home + "/lib"});
   for (const std::string_view folder : split(WS_CUDA_LIBRARY_FOLDERS, ':')) folders.emplace_back(folder);
   folders.emplace_back("/usr/local/cuda/lib64");
+  const std::lock_guard lock(added_mutex);
+  folders.insert(folders.end(), added_folders().begin(), added_folders().end());
   return folders;
 }
 
 }  // namespace
+
+void add_library_folder(const std::string& folder) {
+  const std::lock_guard lock(added_mutex);
+  added_folders().emplace_back(folder);
+}
 
 SharedLibrary::SharedLibrary(std::string file, std::string advice)
     : file_(std::move(file)), advice_(std::move(advice)) {

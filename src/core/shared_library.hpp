@@ -10,6 +10,9 @@
 
 namespace ws {
 
+/// A last place to look, such as a Python wheel's folder.
+void add_library_folder(const std::string& folder);
+
 class SharedLibrary {
  public:
   /// Looks where the loader does, then in $CUDA_HOME, the toolkit of the build and /usr/local/cuda. If it is in

@@ -79,6 +79,8 @@ std::vector<TableRow> split_table(std::string_view text, char separator, size_t 
   for (; !text.empty(); ++line) {
     const std::string_view piece = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    if (piece.size() > kMaxLineBytes)
+      throw bad_input("line {} has {} characters, over the limit of {}", line, piece.size(), kMaxLineBytes);
     if (rows.open.line == 0 && trim(piece).starts_with('#')) continue;
     if (rows.open.line == 0) rows.open.line = line;
     csv_parse(&parser, piece.data(), piece.size(), Rows::add_cell, Rows::end_row, &rows);

@@ -62,6 +62,12 @@ double Target::roofline_us(const Problem& problem) const {
                          bytes_moved(problem) / sustained_gbps());
 }
 
+std::optional<Target> known_model(std::string_view name) {
+  for (const KnownTarget& known : known_targets())
+    if (known.target.name == name) return known.target;
+  return std::nullopt;
+}
+
 Target parse_target(std::string_view text) {
   const std::string word = lower(text);
   std::vector<std::string> words;

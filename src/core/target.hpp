@@ -1,5 +1,6 @@
 // A GPU model, as much as planning needs to know of it.
 #pragma once
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -32,5 +33,8 @@ struct Target {
 
 /// A model (h100, a100, ...) or an architecture (sm_89), which stands for a common card of it.
 Target parse_target(std::string_view text);
+
+/// The model that the driver calls `name`, if it is one of those.
+std::optional<Target> known_model(std::string_view name);
 
 }  // namespace ws

@@ -49,6 +49,23 @@ std::string lower(std::string_view text) {
   return result;
 }
 
+std::string upper(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = c >= 'a' && c <= 'z' ? char(c - 'a' + 'A') : c;
+  return result;
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  for (size_t at = 0; (at = text.find(from)) != std::string_view::npos; text.remove_prefix(at + from.size()))
+    result.append(text.substr(0, at)).append(to);
+  return result.append(text);
+}
+
+std::string sentence(std::string_view text) {
+  return fmt::format("{}{}", text, text.ends_with('.') || text.ends_with('?') ? "" : ".");
+}
+
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
   for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
@@ -131,6 +148,15 @@ size_t parse_bytes(std::string_view key, std::string_view text) {
     }
   }
   throw bad_input("{} must be a size such as 0, 4096, 64M or 1GiB, but is {}", key, quote(text));
+}
+
+void require_format(std::string_view line, std::string_view format, int version) {
+  if (!line.starts_with(format))
+    throw bad_input("it starts with {}, and not with '{} {}'", quote(line), format, version);
+  if (const i64 found = parse_integer("the format's version", trim(line.substr(format.size())), 1, INT32_MAX);
+      found > version)
+    throw bad_input("it has format version {}, from a later release, and this one reads up to {}. Upgrade warpsmith.",
+                    found, version);
 }
 
 std::string format_bytes(size_t bytes) {

@@ -11,8 +11,15 @@ namespace ws {
 
 using Words = std::span<const std::string_view>;
 
+/// The longest problem, or line of a table.
+constexpr size_t kMaxLineBytes = 64 << 10;
+
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
+std::string upper(std::string_view text);
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+/// With a full stop, so that another can follow.
+std::string sentence(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::vector<std::string_view> split_words(std::string_view text);
 
@@ -40,5 +47,8 @@ double parse_real(std::string_view key, std::string_view text);
 /// A count of bytes, such as 0, 4096, 64M or 1GiB, and back. Units are powers of 1024.
 size_t parse_bytes(std::string_view key, std::string_view text);
 std::string format_bytes(size_t bytes);
+
+/// Throws InputError unless `line` is "FORMAT N", for a version N up to `version`.
+void require_format(std::string_view line, std::string_view format, int version);
 
 }  // namespace ws

@@ -5,6 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/problem_text.hpp"
+#include "core/ranges.hpp"
 #include "core/table_file.hpp"
 
 namespace ws {
@@ -85,7 +86,7 @@ std::string plain_number(const std::string& column, std::string cell, char separ
   return cell;
 }
 
-Row parse_row(const Header& header, const TableRow& source) {
+void add_rows(std::vector<Row>& rows, const Header& header, const TableRow& source) {
   Row row{.name = fmt::format("line{}", source.line)};
   std::string op, dtype;
   KeyValues keys;
@@ -104,8 +105,11 @@ Row parse_row(const Header& header, const TableRow& source) {
     else if (!column.empty()) keys.emplace_back(column, value);
   }
   if (row.count < 0) throw bad_input("count={} is negative. It is the row's weight in totals.", row.count);
-  row.problem = make_problem(op, dtype, keys);
-  return row;
+  for (const RangePoint& point : expand_ranges(keys)) {
+    if (rows.size() == kMaxRows) throw bad_input("there are over {} rows. Split the file.", kMaxRows);
+    rows.push_back({point.label.empty() ? row.name : fmt::format("{}@{}", row.name, point.label),
+                    make_problem(op, dtype, point.keys), row.count});
+  }
 }
 
 }  // namespace
@@ -119,12 +123,23 @@ std::vector<Row> parse_workload(std::string_view bytes) {
   for (const TableRow& source : split_table(header.body, header.separator, header.next_line)) {
     if (column_names(source) == as_written) continue;  // files joined end to end repeat it
     try {
-      rows.push_back(parse_row(header, source));
+      add_rows(rows, header, source);
     } catch (const InputError& error) {
       throw bad_input("line {}: {}", source.line, error.what());
     }
   }
   if (rows.empty()) throw bad_input("there are no rows under the header");
+  return rows;
+}
+
+std::vector<Row> read_rows(const std::string& what) {
+  if (std::error_code ignored; !looks_like_problem(what) || fs::exists(what, ignored)) return read_workload(what);
+  const ProblemWords words = split_problem(what);
+  std::vector<Row> rows;
+  for (const RangePoint& point : expand_ranges(words.keys)) {
+    const Problem problem = make_problem(words.op, words.dtype, point.keys);
+    rows.push_back({to_text(problem), problem});
+  }
   return rows;
 }
 

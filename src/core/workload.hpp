@@ -20,4 +20,7 @@ struct Row {
 std::vector<Row> parse_workload(std::string_view bytes);
 std::vector<Row> read_workload(const fs::path& path);
 
+/// From a workload file's path, or from a problem's text. Sizes in either may be ranges.
+std::vector<Row> read_rows(const std::string& what);
+
 }  // namespace ws

@@ -3,15 +3,23 @@
 namespace ws {
 
 std::shared_ptr<const Kernel> Device::kernel(const KernelSource& source, double* seconds) {
-  std::unique_lock lock(mutex_);
-  if (auto kernel = loaded_[source.text].lock()) return kernel;
-  lock.unlock();  // others may compile meanwhile
-  const Binary binary = compile_cached(compiler(), source);
+  if (auto kernel = loaded(source)) return kernel;
+  const Binary binary = compile_for(*this, source);
   if (seconds != nullptr) *seconds = binary.seconds;
-  lock.lock();
+  return adopt(source, binary.code);
+}
+
+std::shared_ptr<const Kernel> Device::loaded(const KernelSource& source) {
+  const std::lock_guard lock(mutex_);
+  const auto found = loaded_.find(source.text);
+  return found == loaded_.end() ? nullptr : found->second.lock();
+}
+
+std::shared_ptr<const Kernel> Device::adopt(const KernelSource& source, const std::string& code) {
+  const std::lock_guard lock(mutex_);
   std::weak_ptr<const Kernel>& entry = loaded_[source.text];
   std::shared_ptr<const Kernel> kernel = entry.lock();
-  if (!kernel) entry = kernel = load(source.entry, binary);
+  if (!kernel) entry = kernel = load(source.entry, code);
   return kernel;
 }
 

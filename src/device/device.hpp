@@ -8,11 +8,10 @@
 
 #include "core/recipe.hpp"
 #include "core/target.hpp"
+#include "device/memory.hpp"
 #include "jit/compiler.hpp"
 
 namespace ws {
-
-using Stream = void*;
 
 /// A kernel that is ready to launch.
 struct Kernel {
@@ -70,22 +69,21 @@ class Device {
 
   /// Compiles and loads, unless that has been done. Sets `seconds`, if given, to the time that compiling took.
   std::shared_ptr<const Kernel> kernel(const KernelSource& source, double* seconds = nullptr);
+  /// Null if it is not loaded.
+  std::shared_ptr<const Kernel> loaded(const KernelSource& source);
+  /// Loads `code`, which was compiled from `source`, unless that has been done.
+  std::shared_ptr<const Kernel> adopt(const KernelSource& source, const std::string& code);
 
   virtual TensorMap encode(const MapSpec& spec, Address address) const = 0;
   virtual void launch(const Launch& launch) = 0;
 
-  virtual Address allocate(size_t bytes) = 0;
-  virtual void release(Address address) noexcept = 0;
-  /// The same, in the order of a stream's work.
-  virtual Address allocate_on(Stream stream, size_t bytes) = 0;
-  virtual void release_on(Stream stream, Address address) noexcept = 0;
+  virtual MemoryPool& memory() = 0;
 
   /// The queue keeps the device current on this thread for as long as it lives.
   virtual std::unique_ptr<Queue> make_queue() = 0;
 
  protected:
-  virtual const Compiler& compiler() const = 0;
-  virtual std::shared_ptr<const Kernel> load(const std::string& entry, const Binary& binary) = 0;
+  virtual std::shared_ptr<const Kernel> load(const std::string& entry, const std::string& code) = 0;
 
  private:
   Target target_;
@@ -93,14 +91,19 @@ class Device {
   std::unordered_map<std::string, std::weak_ptr<const Kernel>> loaded_;
 };
 
-/// Memory on a device, aligned to 256 bytes.
+/// Through the kernel cache.
+Binary compile_for(const Device& device, const KernelSource& source);
+
+/// Memory from a device's pool, aligned to 256 bytes. With a stream, it comes and goes in the order of its work.
 class Buffer {
  public:
   Buffer() = default;
-  Buffer(Device& device, size_t bytes)
-      : address_(device.allocate(std::max<size_t>(bytes, 1))),
+  Buffer(Device& device, size_t bytes, std::optional<Stream> stream = std::nullopt)
+      : address_(device.memory().allocate(bytes, stream)),
         bytes_(bytes),
-        owner_(nullptr, [&device, address = address_](void*) { device.release(address); }) {}
+        owner_(nullptr, [&pool = device.memory(), address = address_, bytes, stream](void*) {
+          pool.release(address, bytes, stream);
+        }) {}
 
   Address address() const { return address_; }
   size_t bytes() const { return bytes_; }

@@ -19,7 +19,7 @@ Proposal ask(const Family& family, const Request& request) {
 
 }  // namespace
 
-Proposal propose(const Request& request) {
+Proposal offers(const Request& request) {
   const std::string& pinned = request.pin.family();
   const bool empty = find_operand(all_operands(request.problem), kOut)->elements() == 0;
   std::vector<std::string_view> names;
@@ -36,12 +36,27 @@ Proposal propose(const Request& request) {
     for (const std::string& refusal : proposal.refusals)
       all.refusals.push_back(fmt::format("{}: {}", family->name, refusal));
   }
+  sort_by_cost(all.candidates);
+  return all;
+}
+
+Proposal propose(const Request& request) {
+  Proposal all = offers(request);
   if (all.candidates.empty())
     throw bad_input("no kernel that matches {} can run {} on {}:\n  {}", quote(request.pin.text()),
                     to_text(request.problem), request.target.name, fmt::join(all.refusals, "\n  "));
-  std::stable_sort(all.candidates.begin(), all.candidates.end(),
-                   [](const Candidate& a, const Candidate& b) { return a.cost_us < b.cost_us; });
   return all;
+}
+
+std::optional<Candidate> named(const Request& request, const std::string& name) {
+  try {
+    Request pinned = request;
+    pinned.pin = Pin(name);
+    if (request.pin.admits(pinned.pin)) return propose(pinned).candidates.front();
+  } catch (const InputError& error) {
+    log_line(fmt::format("skipping a stored choice: {}", error.what()));
+  }
+  return std::nullopt;
 }
 
 }  // namespace ws

@@ -45,12 +45,22 @@ extern const Family kHopper, kMma, kSimt, kDirect;
 /// Every family's candidates, cheapest first, and their refusals. Throws InputError if the pin leaves none.
 /// A problem with no output has one candidate, which launches nothing.
 Proposal propose(const Request& request);
+/// The same, but it may have no candidate.
+Proposal offers(const Request& request);
+
+/// The kernel of a stored name. Nothing if it is outside the request's pin or cap, or is no longer legal.
+std::optional<Candidate> named(const Request& request, const std::string& name);
+
+template <class Option>
+void sort_by_cost(std::vector<Option>& options) {
+  std::stable_sort(options.begin(), options.end(),
+                   [](const Option& a, const Option& b) { return a.cost_us < b.cost_us; });
+}
 
 /// Keeps the `count` cheapest of `options`, less those that cost over `ratio` times the first.
 template <class Option>
 void keep_cheapest(std::vector<Option>& options, size_t count, double ratio) {
-  std::stable_sort(options.begin(), options.end(),
-                   [](const Option& a, const Option& b) { return a.cost_us < b.cost_us; });
+  sort_by_cost(options);
   size_t kept = 0;
   while (kept < std::min(count, options.size()) && options[kept].cost_us <= ratio * options[0].cost_us) ++kept;
   options.erase(options.begin() + long(kept), options.end());

@@ -86,6 +86,18 @@ bool Pin::admits(const Pin& name) const {
          std::includes(name.fields_.begin(), name.fields_.end(), fields_.begin(), fields_.end());
 }
 
+Pin Pin::with(const std::string& field, int value) const {
+  Pin pin = *this;
+  pin.fields_[field] = {value};
+  return pin;
+}
+
+Pin Pin::without(const std::string& field) const {
+  Pin pin = *this;
+  pin.fields_.erase(field);
+  return pin;
+}
+
 int Pin::get(const std::string& field, int fallback, size_t index) const {
   const auto found = fields_.find(field);
   return found == fields_.end() ? fallback : int(found->second.at(index));

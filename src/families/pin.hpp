@@ -30,6 +30,9 @@ class Pin {
   /// Whether `name` has every value that this pin gives.
   bool admits(const Pin& name) const;
 
+  Pin with(const std::string& field, int value) const;
+  Pin without(const std::string& field) const;
+
   bool has(const std::string& field) const { return fields_.contains(field); }
   /// A field's `index`th number, or `fallback` if it is free. `load` counts in kLoaderNames.
   int get(const std::string& field, int fallback, size_t index = 0) const;

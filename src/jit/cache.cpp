@@ -2,13 +2,17 @@
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
+#include <utime.h>
 #include <xxhash.h>
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <optional>
 
 #include "core/error.hpp"
 #include "core/system.hpp"
+#include "core/text.hpp"
 #include "jit/compiler.hpp"
 
 namespace ws {
@@ -61,8 +65,47 @@ std::optional<Binary> read_entry(const fs::path& path, XXH128_hash_t key) {
   header.key = key;
   Binary binary{entry.substr(sizeof(header), entry.size() - kOverhead), header.registers, header.spilled_bytes};
   if (pack(header, binary.code) != entry) return std::nullopt;
+  utime(path.c_str(), nullptr);  // marks it as used, where that is allowed
   return binary;
 }
+
+/// Removes the entries that were used longest ago, once they outgrow the cap. Listing them is slow, so a process
+/// does it after its first write, and then whenever it has written a sixteenth of the cap.
+void make_room(const fs::path& folder, size_t written) {
+  const size_t cap = parse_bytes("WARPSMITH_CACHE_SIZE", environment("WARPSMITH_CACHE_SIZE").value_or("1G"));
+  static std::atomic<size_t> total_written = 0;
+  if (const size_t before = total_written.fetch_add(written), step = cap / 16 + 1;
+      before > 0 && before / step == (before + written) / step)
+    return;
+  std::vector<std::tuple<std::pair<time_t, long>, size_t, fs::path>> entries;
+  size_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator(); entry.increment(error)) {
+    struct stat status {};
+    if (lstat(entry->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    entries.emplace_back(std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec), status.st_size, entry->path());
+    total += status.st_size;
+  }
+  std::sort(entries.begin(), entries.end());
+  for (const auto& [used, bytes, path] : entries) {
+    if (total <= cap - cap / 8) break;
+    fs::remove(path, error);
+    total -= bytes;
+  }
+}
+
+struct Place {
+  std::string expanded;
+  XXH128_hash_t key;
+  fs::path path;  ///< empty if there is no cache
+
+  Place(const Compiler& compiler, const KernelSource& source)
+      : expanded(compiler.expand(source)), path(cache_folder()) {
+    const std::string keyed = compiler.identity() + '\0' + expanded;
+    key = XXH3_128bits(keyed.data(), keyed.size());
+    if (!path.empty()) path /= fmt::format("{:016x}{:016x}", key.high64, key.low64);
+  }
+};
 
 void write_entry(const fs::path& path, XXH128_hash_t key, const Binary& binary) {
   try {
@@ -71,24 +114,26 @@ void write_entry(const fs::path& path, XXH128_hash_t key, const Binary& binary) 
   } catch (const Error&) {
     warn(fmt::format("cannot write to {}, so kernels will be compiled again next time", path.parent_path().string()));
   }
+  make_room(path.parent_path(), binary.code.size());
 }
 
 }  // namespace
 
 bool cache_is_writable() { return access(cache_folder().c_str(), W_OK) == 0; }
 
-Binary compile_cached(const Compiler& compiler, const KernelSource& source) {
-  const std::string expanded = compiler.expand(source), keyed = compiler.identity() + '\0' + expanded;
-  const XXH128_hash_t key = XXH3_128bits(keyed.data(), keyed.size());
-  const fs::path folder = cache_folder(), path = folder / fmt::format("{:016x}{:016x}", key.high64, key.low64);
-  if (!folder.empty())
-    if (std::optional<Binary> cached = read_entry(path, key)) return *cached;
+std::optional<Binary> find_cached(const Compiler& compiler, const KernelSource& source) {
+  const Place place(compiler, source);
+  return read_entry(place.path, place.key);
+}
 
+Binary compile_cached(const Compiler& compiler, const KernelSource& source) {
+  const Place place(compiler, source);
+  if (std::optional<Binary> cached = read_entry(place.path, place.key)) return *cached;
   const auto start = std::chrono::steady_clock::now();
-  Binary binary = compiler.compile(expanded);
+  Binary binary = compiler.compile(place.expanded);
   binary.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   log_line(fmt::format("compiled {} in {:.2f} s", source.entry, binary.seconds));
-  if (!folder.empty()) write_entry(path, key, binary);
+  if (!place.path.empty()) write_entry(place.path, place.key, binary);
   return binary;
 }
 

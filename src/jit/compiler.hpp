@@ -1,5 +1,6 @@
 // Compilers, and the cache on disk that stands in front of them.
 #pragma once
+#include <optional>
 #include <string>
 
 #include "core/recipe.hpp"
@@ -27,5 +28,8 @@ bool cache_is_writable();
 
 /// Thread-safe, and safe among processes. A cache that is damaged, unwritable or not to be trusted only costs time.
 Binary compile_cached(const Compiler& compiler, const KernelSource& source);
+
+/// The same, but it never compiles.
+std::optional<Binary> find_cached(const Compiler& compiler, const KernelSource& source);
 
 }  // namespace ws

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/error.hpp"
+#include "core/hash.hpp"
 
 namespace ws {
 namespace {
@@ -48,6 +49,13 @@ class Expander {
 };
 
 }  // namespace
+
+std::uint64_t sources_hash() {
+  u64 hash = short_hash("");
+  for (const EmbeddedFile& file : embedded_files())
+    if (!file.path.starts_with("device/")) hash = short_hash(file.text, hash);
+  return hash;
+}
 
 std::string expand_includes(std::string_view text, std::string_view ptx_prefix) {
   return Expander(ptx_prefix).expand(text);

@@ -18,22 +18,23 @@ std::vector<Record> records_for(const Request& request) {
 std::optional<Choice> usable(const Request& request, const Record& record) {
   // The best of a pinned search says nothing about the kernels that it left out.
   if (!record.pin.empty() && record.pin != request.pin.text()) return std::nullopt;
-  try {
-    Request named = request;
-    named.pin = Pin(record.kernel);
-    if (request.pin.admits(named.pin)) return Choice{propose(named).candidates.front(), record};
-  } catch (const InputError& error) {
-    log_line(fmt::format("skipping a record: {}", error.what()));
-  }
-  return std::nullopt;
+  const std::optional<Candidate> candidate = named(request, record.kernel);
+  return candidate ? std::optional(Choice{*candidate, record}) : std::nullopt;
 }
 
 }  // namespace
 
-Choice choose(const Request& request) {
+std::optional<Choice> stored_choice(const Request& request) {
   for (const Record& record : records_for(request))
-    if (std::optional<Choice> choice = usable(request, record)) return *choice;
-  return {propose(request).candidates.front()};
+    if (std::optional<Choice> choice = usable(request, record)) return choice;
+  return std::nullopt;
+}
+
+Choice untuned_choice(const Request& request) { return {propose(request).candidates.front()}; }
+
+Choice choose(const Request& request) {
+  const std::optional<Choice> stored = stored_choice(request);
+  return stored ? *stored : untuned_choice(request);
 }
 
 std::optional<Choice> tuned_choice(const Request& request, Effort effort) {

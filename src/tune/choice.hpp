@@ -10,7 +10,10 @@ struct Choice {
   std::optional<Record> record;  ///< where it came from; else from the analytic cost
 };
 
-/// The database's choice, else the cheapest candidate. A database that cannot be read gets a warning.
+/// A database that cannot be read gets a warning.
+std::optional<Choice> stored_choice(const Request& request);
+Choice untuned_choice(const Request& request);
+/// The first of those two that there is.
 Choice choose(const Request& request);
 
 /// The database's choice, if a search at least as thorough as `effort` has covered this request.

@@ -31,6 +31,9 @@ constexpr const char* kSchema = R"(
 constexpr std::string_view kSelect =
     "SELECT device, problem, pin, max_workspace, kernel, effort, us, stored_at FROM records ";
 
+constexpr std::string_view kWhereKey =
+    "WHERE device = ? AND problem = ? AND pin = ? AND max_workspace = ? AND kernel = ?";
+
 using Value = std::variant<std::string_view, i64, double>;
 
 class Connection {
@@ -120,9 +123,37 @@ std::vector<Record> select(const fs::path& path, std::string_view clauses, std::
   return records;
 }
 
+/// One transaction, on a file that is made if need be.
+void change(const fs::path& path, const std::function<void(const Connection&)>& edit) {
+  if (path.empty()) throw failure("there is no folder for the tuning database. Set WARPSMITH_HOME or HOME.");
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  const Connection db(path, true);
+  db.run("BEGIN IMMEDIATE");
+  if (!db.has_schema()) {
+    db.run(kSchema);
+    db.run(fmt::format("PRAGMA application_id = {}", kApplicationId));
+    db.run(fmt::format("PRAGMA user_version = {}", kVersion));
+  }
+  edit(db);
+  db.run("COMMIT");
+}
+
+i64 stored_cap(const Record& record) {
+  return record.max_workspace > size_t(INT64_MAX) ? kNoCap : i64(record.max_workspace);
+}
+
+void erase(const Connection& db, const Record& search, const std::string& kernel) {
+  db.run(fmt::format("DELETE FROM records {}", kWhereKey),
+         {search.device, search.problem, search.pin, stored_cap(search), kernel});
+}
+
 }  // namespace
 
-fs::path Database::default_path() { return home_folder().empty() ? fs::path() : home_folder() / "tuning.db"; }
+fs::path Database::default_path() {
+  if (const auto path = environment("WARPSMITH_DATABASE")) return *path;
+  return home_folder().empty() ? fs::path() : home_folder() / "tuning.db";
+}
 
 std::vector<Record> Database::find(const std::string& device, const std::string& problem) const {
   return select(path_, "WHERE device = ? AND problem = ? ORDER BY us, kernel", {device, problem});
@@ -131,26 +162,38 @@ std::vector<Record> Database::find(const std::string& device, const std::string&
 std::vector<Record> Database::list() const { return select(path_, "ORDER BY device, problem, us, kernel", {}); }
 
 void Database::store(const Record& record, const std::vector<std::string>& beaten) const {
-  if (path_.empty()) throw failure("there is no folder for the tuning database. Set WARPSMITH_HOME or HOME.");
-  std::error_code ignored;
-  fs::create_directories(path_.parent_path(), ignored);
-  const Connection db(path_, true);
-  db.run("BEGIN IMMEDIATE");
-  if (!db.has_schema()) {
-    db.run(kSchema);
-    db.run(fmt::format("PRAGMA application_id = {}", kApplicationId));
-    db.run(fmt::format("PRAGMA user_version = {}", kVersion));
-  }
-  const i64 cap = record.max_workspace > size_t(INT64_MAX) ? kNoCap : i64(record.max_workspace);
-  for (const std::string& kernel : beaten) {
-    db.run("DELETE FROM records WHERE device = ? AND problem = ? AND pin = ? AND max_workspace = ? AND kernel = ?",
-           {record.device, record.problem, record.pin, cap, kernel});
-  }
-  db.run(
-      "INSERT OR REPLACE INTO records (device, problem, pin, max_workspace, kernel, effort, us) VALUES (?, ?, ?, ?, ?, "
-      "?, ?)",
-      {record.device, record.problem, record.pin, cap, record.kernel, kEffortNames[size_t(record.effort)], record.us});
-  db.run("COMMIT");
+  change(path_, [&](const Connection& db) {
+    for (const std::string& kernel : beaten) erase(db, record, kernel);
+    db.run(
+        "INSERT OR REPLACE INTO records (device, problem, pin, max_workspace, kernel, effort, us) VALUES (?, ?, ?, ?, "
+        "?, ?, ?)",
+        {record.device, record.problem, record.pin, stored_cap(record), record.kernel,
+         kEffortNames[size_t(record.effort)], record.us});
+  });
+}
+
+size_t Database::merge(std::span<const Record> records) const {
+  size_t taken = 0;
+  change(path_, [&](const Connection& db) {
+    const auto rank = [](const Record& r) { return std::tuple(r.effort, r.stored_at, -r.us); };
+    for (const Record& r : records) {
+      bool better = true;
+      db.run(fmt::format("{}{}", kSelect, kWhereKey), {r.device, r.problem, r.pin, stored_cap(r), r.kernel},
+             [&](sqlite3_stmt* row) { better = rank(r) > rank(read_record(row)); });
+      if (!better) continue;
+      db.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+             {r.device, r.problem, r.pin, stored_cap(r), r.kernel, kEffortNames[size_t(r.effort)], r.us, r.stored_at});
+      ++taken;
+    }
+  });
+  return taken;
+}
+
+void Database::remove(std::span<const Record> records) const {
+  if (records.empty()) return;
+  change(path_, [&](const Connection& db) {
+    for (const Record& record : records) erase(db, record, record.kernel);
+  });
 }
 
 }  // namespace ws

@@ -1,6 +1,7 @@
 // The tuning database: one SQLite file. docs/tuning.md gives its format.
 #pragma once
 #include <array>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,7 @@ struct Record {
   std::string kernel;
   Effort effort = Effort::quick;
   double us = 0;
-  std::string stored_at;  ///< UTC; the database sets it
+  std::string stored_at;  ///< UTC; `store` sets it
 };
 
 /// Each call opens the file and is one transaction, so threads and processes may share it. They throw Error if it
@@ -38,6 +39,10 @@ class Database {
 
   /// Also drops this problem's records of the same search that name one of the `beaten` kernels.
   void store(const Record& record, const std::vector<std::string>& beaten = {}) const;
+
+  /// Of two records of one search and kernel, keeps the more thorough, and then the later. Returns how many it took.
+  size_t merge(std::span<const Record> records) const;
+  void remove(std::span<const Record> records) const;
 
  private:
   fs::path path_;

@@ -1,4 +1,5 @@
 // The one-call forms: find or make the plan, and run it.
+#include <deque>
 #include <shared_mutex>
 
 #include "api/public/internals.hpp"
@@ -50,17 +51,17 @@ class PlanCache {
   void add(const Signature& signature, std::shared_ptr<const ws::Plan> plan) {
     constexpr size_t kMostPlans = 4096;
     const std::lock_guard lock(mutex_);
-    if (plans_.size() == kMostPlans) plans_.erase(plans_.begin());
-    plans_.emplace(signature.bytes(), std::move(plan));
-  }
-  void clear() {
-    const std::lock_guard lock(mutex_);
-    plans_.clear();
+    if (!plans_.emplace(signature.bytes(), std::move(plan)).second) return;
+    order_.push_back(signature.bytes());
+    if (order_.size() <= kMostPlans) return;
+    plans_.erase(order_.front());
+    order_.pop_front();
   }
 
  private:
   mutable std::shared_mutex mutex_;
   std::unordered_map<std::string, std::shared_ptr<const ws::Plan>> plans_;
+  std::deque<std::string> order_;  ///< oldest first
 };
 
 PlanCache& cache() {
@@ -90,11 +91,14 @@ template <class Describe>
 void call(const Views& views, const Signature& operation, Stream stream, const Options& options,
           const Describe& describe) {
   const std::shared_ptr<ws::Device> device = open_device(options);
-  const Signature signature(operation, views, reinterpret_cast<ws::Address>(device.get()), options.kernel,
-                            options.max_workspace);
+  const size_t cap = std::min(options.max_workspace, device->memory().cap());
+  const Signature signature(operation, views, reinterpret_cast<ws::Address>(device.get()), options.kernel, cap,
+                            ws::planning_epoch());
   std::shared_ptr<const ws::Plan> plan = cache().find(signature);
   if (!plan) {
-    plan = std::make_shared<ws::Plan>(device, request_for(describe(), *device, options));
+    ws::Request request = request_for(describe(), *device, options);
+    request.max_workspace = cap;
+    plan = std::make_shared<ws::Plan>(ws::make_plan(device, request));
     cache().add(signature, plan);
   }
   ws::Addresses addresses{};
@@ -102,23 +106,32 @@ void call(const Views& views, const Signature& operation, Stream stream, const O
     if (views[slot]) addresses[slot] = reinterpret_cast<ws::Address>(views[slot]->data);
 
   const size_t workspace_bytes = plan->executable().workspace_bytes();
-  const auto release = [&](const ws::Address* address) { device->release_on(stream, *address); };
-  if (workspace_bytes > 0) addresses[ws::kWorkspace] = device->allocate_on(stream, workspace_bytes);
-  const std::unique_ptr<ws::Address, decltype(release)> guard(
-      workspace_bytes > 0 ? &addresses[ws::kWorkspace] : nullptr, release);
+  const ws::Buffer workspace = workspace_bytes > 0 ? ws::Buffer(*device, workspace_bytes, stream) : ws::Buffer();
+  addresses[ws::kWorkspace] = workspace.address();
   plan->check(addresses, workspace_bytes);
   plan->executable().run(addresses, stream);
 }
 
 }  // namespace
 
-void forget_cached_plans() { cache().clear(); }
+Problem gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Epilogue& epilogue) {
+  return Internals::wrap(describe_gemm(views_of(a, b, d, epilogue), epilogue));
+}
+
+Problem conv_problem(const ConstTensor& first, const ConstTensor& second, const Tensor& result,
+                     const Convolution& convolution, const Epilogue& epilogue) {
+  return Internals::wrap(describe_conv(views_of(first, second, result, epilogue), convolution, epilogue));
+}
+
+Problem pool_problem(const ConstTensor& x, const Tensor& y, const Pooling& pooling) {
+  return Internals::wrap(describe_pool({view_of(x), std::nullopt, view_of(y)}, pooling));
+}
 
 void gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Epilogue& epilogue, Stream stream,
           const Options& options) {
   const Views views = views_of(a, b, d, epilogue);
   const Signature operation(ws::Op::gemm, epilogue.alpha, epilogue.beta, epilogue.steps);
-  call(views, operation, stream, options, [&] { return gemm_problem(views, epilogue); });
+  call(views, operation, stream, options, [&] { return describe_gemm(views, epilogue); });
 }
 
 void conv(const ConstTensor& first, const ConstTensor& second, const Tensor& result, const Convolution& convolution,
@@ -127,7 +140,7 @@ void conv(const ConstTensor& first, const ConstTensor& second, const Tensor& res
   const Convolution& c = convolution;
   const Signature operation(ws::Op::conv, epilogue.alpha, epilogue.beta, epilogue.steps, c.stride, c.pad, c.pad_after,
                             c.dilation, c.upsample, c.groups, c.kind, c.flip, c.layout, c.fast_math);
-  call(views, operation, stream, options, [&] { return conv_problem(views, convolution, epilogue); });
+  call(views, operation, stream, options, [&] { return describe_conv(views, convolution, epilogue); });
 }
 
 void pool(const ConstTensor& x, const Tensor& y, const Pooling& pooling, Stream stream, const Options& options) {
@@ -135,7 +148,7 @@ void pool(const ConstTensor& x, const Tensor& y, const Pooling& pooling, Stream 
   const Pooling& p = pooling;
   const Signature operation(ws::Op::maxpool, p.kind, p.window, p.stride, p.pad, p.pad_after, p.dilation, p.ceil,
                             p.border, p.alpha, p.layout);
-  call(views, operation, stream, options, [&] { return pool_problem(views, pooling); });
+  call(views, operation, stream, options, [&] { return describe_pool(views, pooling); });
 }
 
 }  // namespace warpsmith

@@ -1,6 +1,6 @@
 // What lies behind the public classes.
 #pragma once
-#include "api/plan.hpp"
+#include "api/planner.hpp"
 #include "warpsmith/warpsmith.hpp"
 
 namespace warpsmith {
@@ -16,6 +16,9 @@ struct Plan::State {
 
 struct Internals {
   static const ws::Problem& of(const Problem& problem) { return problem.state_->problem; }
+  static Problem wrap(ws::Problem problem) {
+    return Problem(std::make_shared<const Problem::State>(Problem::State{std::move(problem)}));
+  }
   static const ws::Plan& of(const Plan& plan) { return plan.state_->plan; }
 };
 
@@ -24,8 +27,5 @@ ws::Request request_for(const ws::Problem& problem, const ws::Device& device, co
 
 /// Puts each argument in its operand's slot.
 ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments);
-
-/// Makes the one-call forms choose again.
-void forget_cached_plans();
 
 }  // namespace warpsmith

@@ -9,6 +9,7 @@ static_assert(int(DType::s32) == int(ws::Type::s32) && int(DType::f64) == int(ws
 
 const char* version() { return WS_VERSION; }
 
+Problem::Problem(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 Problem::Problem(std::string_view text) : state_(std::make_shared<State>(State{ws::parse_problem(text)})) {}
 
 std::string Problem::text() const { return ws::to_text(state_->problem); }
@@ -45,19 +46,14 @@ ws::Request request_for(const ws::Problem& problem, const ws::Device& device, co
 
 ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments) {
   ws::Addresses addresses{};
-  for (const Argument& argument : arguments) {
-    // c may be passed when beta is 0, so that callers need not treat that apart.
-    const bool is_c = argument.name == "c" && !plan.problem().is_pool();
-    ws::Address& address = addresses[is_c ? ws::kC : ws::find_operand(plan.operands(), argument.name).slot];
-    if (address != 0) throw ws::bad_input("operand {} is given twice", argument.name);
-    address = reinterpret_cast<ws::Address>(argument.data);
-  }
+  for (const Argument& argument : arguments) plan.place(addresses, argument.name, argument.data);
   return addresses;
 }
 
 Plan::Plan(const Problem& problem, const Options& options) {
   const std::shared_ptr<ws::Device> device = open_device(options);
-  state_ = std::make_shared<State>(State{problem, {device, request_for(Internals::of(problem), *device, options)}});
+  state_ = std::make_shared<State>(
+      State{problem, ws::make_plan(device, request_for(Internals::of(problem), *device, options))});
 }
 
 const Problem& Plan::problem() const { return state_->problem; }

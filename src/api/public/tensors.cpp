@@ -123,7 +123,7 @@ int alignment_of(const Views& views) {
   return int(bits & -bits);
 }
 
-ws::Problem gemm_problem(const Views& views, const Epilogue& epilogue) {
+ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) {
   const Axes a(*views[ws::kFirst]), b(*views[ws::kSecond]), d(*views[ws::kOut]);
   for (const Axes* axes : {&a, &b, &d})
     if (axes->shape.size() != 2 && axes->shape.size() != 3)
@@ -145,7 +145,7 @@ ws::Problem gemm_problem(const Views& views, const Epilogue& epilogue) {
   });
 }
 
-ws::Problem conv_problem(const Views& views, const Convolution& convolution, const Epilogue& epilogue) {
+ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue) {
   ws::Problem problem = start(ws::Op::conv, views, epilogue);
   problem.kind = ws::Kind(convolution.kind);
   problem.groups = convolution.groups, problem.flip = convolution.flip, problem.fast_math = convolution.fast_math;
@@ -158,7 +158,7 @@ ws::Problem conv_problem(const Views& views, const Convolution& convolution, con
   return finish_image(problem, views, convolution.layout);
 }
 
-ws::Problem pool_problem(const Views& views, const Pooling& pooling) {
+ws::Problem describe_pool(const Views& views, const Pooling& pooling) {
   if (pooling.window.empty()) throw bad_input("pooling needs a window, such as {{2}} or {{3, 3}}");
   ws::Problem problem =
       start(pooling.kind == PoolKind::max ? ws::Op::maxpool : ws::Op::avgpool, views, {.alpha = pooling.alpha});

@@ -19,8 +19,8 @@ using Views = std::array<std::optional<View>, ws::kWorkspace>;
 int alignment_of(const Views& views);
 
 /// These throw InputError if the tensors do not fit each other.
-ws::Problem gemm_problem(const Views& views, const Epilogue& epilogue);
-ws::Problem conv_problem(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
-ws::Problem pool_problem(const Views& views, const Pooling& pooling);
+ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue);
+ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
+ws::Problem describe_pool(const Views& views, const Pooling& pooling);
 
 }  // namespace warpsmith

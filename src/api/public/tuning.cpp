@@ -9,7 +9,7 @@ TuneResult tune(const Problem& problem, Effort effort, const Options& options) {
   const ws::Tuned tuned =
       ws::tune(*device, request_for(Internals::of(problem), *device, options), ws::Effort(effort), nobody);
   if (tuned.store_error) throw ws::failure("{} won, but was not stored: {}", tuned.kernel, *tuned.store_error);
-  if (!tuned.trials.empty()) forget_cached_plans();
+  if (!tuned.trials.empty()) ws::start_planning_epoch();
   TuneResult result{tuned.kernel, tuned.us, int(tuned.trials.size())};
   for (const ws::Trial& trial : tuned.trials)
     if (trial.status != ws::Status::ok) result.failures.push_back(fmt::format("{}: {}", trial.kernel, trial.message));

@@ -31,8 +31,7 @@ struct Driver {
   WS_IMPORT(cuLaunchKernelEx);
   WS_IMPORT(cuTensorMapEncodeTiled);
   WS_IMPORT(cuTensorMapEncodeIm2col);
-  WS_IMPORT(cuMemAlloc);
-  WS_IMPORT(cuMemFree);
+  WS_IMPORT(cuCtxSynchronize);
   WS_IMPORT(cuMemPoolCreate);
   WS_IMPORT(cuMemPoolSetAttribute);
   WS_IMPORT(cuMemAllocFromPoolAsync);
@@ -77,6 +76,18 @@ class ContextScope {
 
  private:
   bool pushed_ = false;
+};
+
+/// Lets set-up calls through while the caller is capturing a graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
 }  // namespace ws::cuda

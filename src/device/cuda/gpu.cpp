@@ -2,9 +2,8 @@
 #include <deque>
 
 #include "core/error.hpp"
-#include "core/text.hpp"
+#include "device/cuda/pool.hpp"
 #include "device/cuda/queue.hpp"
-#include "jit/nvrtc.hpp"
 
 namespace ws {
 namespace cuda {
@@ -32,21 +31,9 @@ Target describe(CUdevice device) {
   return target;
 }
 
-/// Lets set-up calls through while the caller is capturing a graph.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
-
 class Gpu final : public Device {
  public:
-  explicit Gpu(CUdevice device) : Device(describe(device)), device_(device), nvrtc_(target()) {}
+  explicit Gpu(CUdevice device) : Device(describe(device)), device_(device), pool_(make_pool(device)) {}
 
   bool is_emulator() const override { return false; }
 
@@ -99,44 +86,18 @@ class Gpu final : public Device {
     cu_.check(cu_.cuLaunchKernelEx(&config, CUfunction(launch.kernel.handle), &arguments, nullptr), "launch a kernel");
   }
 
-  Address allocate(size_t bytes) override {
-    const ContextScope scope(device_);
-    CUdeviceptr address = 0;
-    cu_.check(cu_.cuMemAlloc(&address, bytes), fmt::format("allocate {} on the GPU", format_bytes(bytes)).c_str());
-    return address;
-  }
-  void release(Address address) noexcept override { cu_.cuMemFree(address); }
-
-  Address allocate_on(Stream stream, size_t bytes) override {
-    const ContextScope scope(device_);
-    std::call_once(pool_made_, [&] { make_pool(); });
-    CUdeviceptr address = 0;
-    cu_.check(cu_.cuMemAllocFromPoolAsync(&address, bytes, pool_, CUstream(stream)), "allocate a workspace");
-    return address;
-  }
-  void release_on(Stream stream, Address address) noexcept override {
-    try {
-      const ContextScope scope(device_);
-      cu_.cuMemFreeAsync(address, CUstream(stream));
-    } catch (const Error&) {
-      return;  // the context is lost, and its memory with it
-    }
-  }
-
+  MemoryPool& memory() override { return *pool_; }
   std::unique_ptr<Queue> make_queue() override { return cuda::make_queue(device_); }
 
  private:
-  const Compiler& compiler() const override { return nvrtc_; }
-
   /// A library, unlike a module, serves every context. It is never unloaded: a caller's graph may still hold it.
-  std::shared_ptr<const Kernel> load(const std::string& entry, const Binary& binary) override {
+  std::shared_ptr<const Kernel> load(const std::string& entry, const std::string& code) override {
     const ContextScope scope(device_);
     const RelaxedCapture relaxed;
     CUlibrary library = nullptr;
     CUkernel kernel = nullptr;
     CUfunction function = nullptr;
-    cu_.check(cu_.cuLibraryLoadData(&library, binary.code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
-              "load a kernel");
+    cu_.check(cu_.cuLibraryLoadData(&library, code.data(), nullptr, nullptr, 0, nullptr, nullptr, 0), "load a kernel");
     cu_.check(cu_.cuLibraryGetKernel(&kernel, library, entry.c_str()), "find a kernel");
     cu_.check(cu_.cuKernelSetAttribute(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, target().shared_per_block,
                                        kernel, device_),
@@ -145,23 +106,10 @@ class Gpu final : public Device {
     return kernels_.emplace_back(std::make_shared<Kernel>(Kernel{entry, kernel}));
   }
 
-  /// A pool of its own, because the default one gives its memory back at every synchronisation.
-  void make_pool() {
-    const RelaxedCapture relaxed;
-    CUmemPoolProps properties{};
-    properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
-    cu_.check(cu_.cuMemPoolCreate(&pool_, &properties), "make a memory pool");
-    cuuint64_t kept_bytes = 128 << 20;
-    cu_.check(cu_.cuMemPoolSetAttribute(pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes), "size a memory pool");
-  }
-
   const Driver& cu_ = driver();
   CUdevice device_;
-  Nvrtc nvrtc_;
+  std::unique_ptr<MemoryPool> pool_;
   std::vector<std::shared_ptr<const Kernel>> kernels_;
-  std::once_flag pool_made_;
-  CUmemoryPool pool_ = nullptr;
 };
 
 struct LazyGpu {

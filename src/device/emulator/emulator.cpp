@@ -7,7 +7,6 @@
 #include "core/system.hpp"
 #include "core/text.hpp"
 #include "device/emulator/cluster.hpp"
-#include "device/emulator/host_compiler.hpp"
 #include "device/emulator/memory.hpp"
 #include "device/emulator/tensor_map.hpp"
 
@@ -56,6 +55,21 @@ class HostQueue final : public Queue {
   }
 };
 
+class HostPool final : public MemoryPool {
+  Address take(size_t bytes, std::optional<Stream> /*stream*/) override {
+    constexpr size_t kAlignment = 256;
+    const size_t installed = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+    void* memory = bytes < installed / 4 ? std::aligned_alloc(kAlignment, round_up(bytes, kAlignment)) : nullptr;
+    if (memory == nullptr)
+      throw failure("cannot allocate {} for the emulator. Use a smaller problem.", format_bytes(bytes));
+    return reinterpret_cast<Address>(std::memset(memory, kPoison, bytes));
+  }
+  void give_back(Address address, std::optional<Stream> /*stream*/) noexcept override {
+    std::free(pointer_to(address));
+  }
+  void reserve(size_t /*bytes*/) override {}  // the host's allocator is a pool already
+};
+
 class Emulator final : public Device {
  public:
   Emulator(const Target& target, u64 seed) : Device(target), seed_(seed) {}
@@ -77,30 +91,17 @@ class Emulator final : public Device {
     run_grid(launch, target(), seed_);
   }
 
-  Address allocate(size_t bytes) override {
-    constexpr size_t kAlignment = 256;
-    const size_t installed = size_t(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-    void* memory = bytes < installed / 4 ? std::aligned_alloc(kAlignment, round_up(bytes, kAlignment)) : nullptr;
-    if (memory == nullptr)
-      throw failure("cannot allocate {} for the emulator. Use a smaller problem.", format_bytes(bytes));
-    return reinterpret_cast<Address>(std::memset(memory, kPoison, bytes));
-  }
-  void release(Address address) noexcept override { std::free(pointer_to(address)); }
-  Address allocate_on(Stream /*stream*/, size_t bytes) override { return allocate(bytes); }
-  void release_on(Stream /*stream*/, Address address) noexcept override { release(address); }
-
+  MemoryPool& memory() override { return pool_; }
   std::unique_ptr<Queue> make_queue() override { return std::make_unique<HostQueue>(); }
 
  private:
-  const Compiler& compiler() const override { return compiler_; }
-
-  std::shared_ptr<const Kernel> load(const std::string& entry, const Binary& binary) override {
+  std::shared_ptr<const Kernel> load(const std::string& entry, const std::string& code) override {
     auto kernel = std::make_shared<LoadedKernel>();
-    kernel->open(entry, binary.code);
+    kernel->open(entry, code);
     return kernel;
   }
 
-  HostCompiler compiler_;
+  HostPool pool_;
   u64 seed_;
 };
 

@@ -1,0 +1,120 @@
+// export: a workload's kernels as a bundle that needs only the driver.
+#include "bundle/bundle.hpp"
+#include "commands.hpp"
+#include "core/hash.hpp"
+#include "core/problem_text.hpp"
+#include "jit/sources.hpp"
+#include "precompile.hpp"
+#include "report.hpp"
+
+namespace ws {
+/// The files of runtime/, and under their folders all that those include.
+std::span<const EmbeddedFile> runtime_files();
+}  // namespace ws
+
+namespace ws::cli {
+namespace {
+
+/// The name is written into C and CMake source, and names a header, so it must be a plain identifier.
+std::string bundle_name(const Settings& settings, const fs::path& folder) {
+  std::string name = settings.name.empty() ? lower(folder.filename().string()) : settings.name;
+  if (settings.name.empty())
+    std::replace_if(
+        name.begin(), name.end(), [](char c) { return c == '-' || c == '.' || c == ' '; }, '_');
+  if (name.empty() || name.size() > 64 || name[0] < 'a' || name == "cuda" || name == "warpsmith" ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos)
+    throw bad_input("{} cannot start the bundle's C names. Give --name a word of a-z, 0-9 and _, such as resnet50.",
+                    quote(name));
+  return name;
+}
+
+void require_room(const fs::path& folder) {
+  std::error_code error;
+  if (fs::exists(folder, error) && !(fs::is_directory(folder, error) && fs::is_empty(folder, error)) &&
+      !fs::exists(folder / Bundle::kManifest, error))
+    throw bad_input("{} is neither an empty folder nor a bundle. Name another with -o.", folder.string());
+}
+
+/// Puts the data files into the library. It changes whenever they do, so that a build notices.
+std::string contents_source(const Bundle::Files& files) {
+  std::string blocks, lookups;
+  int index = 0;
+  for (const auto& [file, bytes] : files) {
+    blocks += fmt::format(
+        "asm(\".pushsection .rodata; .globl file{0}; .hidden file{0}; file{0}: .incbin \\\"{1}\\\"; .popsection\");\n"
+        "extern \"C\" const char file{0}[];  // {2:016x}\n",
+        index, file, short_hash(bytes));
+    lookups += fmt::format("  if (name == \"{}\") return {{file{}, {}}};\n", file, index++, bytes.size());
+  }
+  return fmt::format(
+      "#include <string_view>\n\n{}\nstd::string_view bundled_file(std::string_view name) {{\n{}  return {{}};\n}}\n",
+      blocks, lookups);
+}
+
+void add_sources(Bundle::Files& files, const std::string& name) {
+  files["contents.cpp"] = contents_source(Bundle::Files(files));
+  for (const auto& [path, text] : runtime_files()) {
+    if (path.find('/') != std::string_view::npos) files[fmt::format("runtime/{}", path)] = text;
+    else
+      files[replace_all(path, "mybundle", name)] =
+          replace_all(replace_all(text, "mybundle", name), "MYBUNDLE", upper(name));
+  }
+}
+
+/// Over any earlier bundle, whose leftover kernels and runtime go. The manifest is first: it marks the folder as ours.
+void write_bundle(const fs::path& folder, const Bundle::Files& files) {
+  const auto write = [&](const std::string& file) {
+    std::error_code ignored;
+    fs::create_directories((folder / file).parent_path(), ignored);
+    write_file(folder / file, files.at(file));
+  };
+  write(Bundle::kManifest);
+  for (const char* generated : {"cubins", "runtime"}) fs::remove_all(folder / generated);
+  for (const auto& file : files) write(file.first);
+}
+
+}  // namespace
+
+ExitStatus export_command(const Settings& settings) {
+  const fs::path folder = (fs::absolute(settings.output) / "").lexically_normal().parent_path();
+  const std::string name = bundle_name(settings, folder);
+  require_room(folder);
+  const std::vector<Row> rows = settings.rows();
+
+  Bundle bundle(sources_hash());
+  std::vector<Json> lines;
+  size_t kernels = 0, untuned = 0;
+  for (const Target& target : settings.planning_targets()) {
+    std::vector<Candidate> candidates;
+    for (const Row& row : rows) {
+      const Request request = settings.request(row.problem, target);
+      const Choice choice = choose(request);
+      bundle.add_choice(target, row.problem, candidates.emplace_back(choice.candidate).name);
+      lines.push_back(plan_json(row.name, request, choice));
+      untuned += choice.record ? 0 : 1;
+    }
+    const std::vector<KernelSource> sources = sources_of(candidates);
+    const std::vector<Binary> binaries = compile_with_progress(target, sources);
+    for (size_t i = 0; i < sources.size(); ++i) bundle.add_cubin(target, sources[i], binaries[i].code);
+    kernels += sources.size();
+  }
+
+  Bundle::Files files = bundle.files();
+  for (const Row& row : rows) files["layers.tsv"] += fmt::format("{}\t{}\n", to_text(row.problem), printable(row.name));
+  add_sources(files, name);
+  write_bundle(folder, files);
+
+  if (untuned > 0)
+    print_note(fmt::format("{} of {} choices are untuned. `warpsmith tune` first may find faster ones.", untuned,
+                           lines.size()));
+  size_t bytes = 0;
+  for (const auto& file : files) bytes += file.second.size();
+  if (settings.json)
+    for (const Json& line : lines) print_line(to_line(line));
+  else
+    print_line(fmt::format("Wrote {}: {} rows on {} kernels, {} in all. Its C API is in {}.h.", settings.output,
+                           rows.size(), kernels, format_bytes(bytes), name));
+  return kFine;
+}
+
+}  // namespace ws::cli

@@ -1,0 +1,179 @@
+#include "api/planner.hpp"
+
+#include <atomic>
+
+#include "bundle/bundle.hpp"
+#include "core/problem_text.hpp"
+#include "device/compile.hpp"
+#include "jit/sources.hpp"
+#include "tune/choice.hpp"
+#include "tune/trials.hpp"
+
+namespace ws {
+namespace {
+
+/// What plans may draw on. A change makes a new one, so that planning holds no lock.
+struct Stock {
+  std::vector<std::shared_ptr<const Bundle>> bundles;
+  std::set<std::string> preloaded_names;
+  std::set<std::shared_ptr<const Kernel>> preloaded;
+  bool compiling = true;
+};
+
+std::shared_ptr<const Bundle> read_bundle(const fs::path& folder) {
+  constexpr size_t kLargestFile = 256 << 20;
+  try {
+    auto bundle =
+        std::make_shared<Bundle>([&](const std::string& file) { return read_file(folder / file, kLargestFile); });
+    if (bundle->sources() != sources_hash()) {
+      warn(fmt::format("the bundle {} is from another release, so only its choices are used. Export it again.",
+                       folder.string()));
+      bundle->drop_cubins();
+    }
+    return bundle;
+  } catch (const InputError& error) {
+    throw bad_input("cannot load the bundle {}: {}", folder.string(), error.what());
+  }
+}
+
+class Store {
+ public:
+  Store() {
+    auto stock = std::make_shared<Stock>();
+    const std::string folders = environment("WARPSMITH_BUNDLES").value_or("");
+    for (const std::string_view folder : split(folders, ':'))
+      if (!folder.empty()) stock->bundles.push_back(read_bundle(folder));
+    constexpr std::array<std::string_view, 2> kSwitch{"0", "1"};
+    stock->compiling = parse_word("WARPSMITH_COMPILE", environment("WARPSMITH_COMPILE").value_or("1"), kSwitch) == 1;
+    stock_ = stock;
+  }
+
+  std::shared_ptr<const Stock> get() const {
+    const std::lock_guard lock(mutex_);
+    return stock_;
+  }
+
+  void change(const std::function<void(Stock&)>& edit) {
+    const std::lock_guard lock(mutex_);
+    auto next = std::make_shared<Stock>(*stock_);
+    edit(*next);
+    stock_ = next;
+    start_planning_epoch();
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Stock> stock_;
+};
+
+Store& store() {
+  static auto& instance = *new Store;  // never destroyed: other threads may still plan while the process exits
+  return instance;
+}
+
+std::atomic<size_t> missed = 0;
+std::atomic<u64> epoch = 0;
+
+/// Loads the kernels that need no compiler, and keeps them for as long as it lives.
+class Loader {
+ public:
+  Loader(Device& device, const Stock& stock) : device_(device), stock_(stock) {}
+
+  bool load(const KernelSource& source) {
+    std::shared_ptr<const Kernel> kernel = device_.loaded(source);
+    for (const auto& bundle : stock_.bundles) {
+      const std::string* cubin = kernel || device_.is_emulator() ? nullptr : bundle->cubin(device_.target(), source);
+      if (cubin != nullptr) kernel = device_.adopt(source, *cubin);
+    }
+    if (!kernel && !stock_.compiling) kernel = from_cache(source);
+    if (kernel) kept_.push_back(kernel);
+    return kernel != nullptr;
+  }
+
+ private:
+  std::shared_ptr<const Kernel> from_cache(const KernelSource& source) {
+    std::optional<Binary> binary;
+    try {
+      if (has_cache_) binary = cached_for(device_, source);
+    } catch (const Error&) {
+      has_cache_ = false;  // its keys hold the compiler's version, and there is no compiler
+    }
+    return binary ? device_.adopt(source, binary->code) : nullptr;
+  }
+
+  Device& device_;
+  const Stock& stock_;
+  std::vector<std::shared_ptr<const Kernel>> kept_;
+  bool has_cache_ = true;
+};
+
+std::optional<Candidate> listed(const Stock& stock, const Request& request) {
+  for (const auto& bundle : stock.bundles)
+    if (std::optional<Candidate> candidate = bundle->listed(request)) return candidate;
+  return std::nullopt;
+}
+
+Candidate preferred(const Stock& stock, const Request& request) {
+  if (const std::optional<Choice> stored = stored_choice(request)) return stored->candidate;
+  if (const std::optional<Candidate> candidate = listed(stock, request)) return *candidate;
+  return untuned_choice(request).candidate;
+}
+
+Candidate fallback(const Stock& stock, const Request& request, const Holds& holds) {
+  if (const auto candidate = listed(stock, request); candidate && is_held(*candidate, holds)) return *candidate;
+  std::set<std::string> names = stock.preloaded_names;
+  for (const auto& bundle : stock.bundles) names.merge(bundle->kernels(request.target));
+  if (const std::optional<Candidate> candidate = best_held(request, names, holds)) return *candidate;
+  throw failure(
+      "compiling is off, and no kernel at hand can run {} on the {}. Add it to a bundle, or preload or warm it.",
+      to_text(request.problem), request.target.name);
+}
+
+}  // namespace
+
+Plan make_plan(std::shared_ptr<Device> device, const Request& request) {
+  const std::shared_ptr<const Stock> stock = store().get();
+  Loader loader(*device, *stock);
+  const Holds holds = [&](const KernelSource& source) { return loader.load(source); };
+  Candidate candidate = preferred(*stock, request);
+  bool held = true;
+  for (const Pass& pass : candidate.recipe().passes) held = holds(pass.source) && held;
+  if (!held && !stock->compiling) {
+    ++missed;
+    log_line(fmt::format("a miss: {} would compile {}", to_text(request.problem), candidate.name));
+    candidate = fallback(*stock, request, holds);
+  }
+  return {std::move(device), request.problem, candidate};
+}
+
+void preload(Device& device, std::span<const Request> requests) {
+  const std::shared_ptr<const Stock> stock = store().get();
+  std::vector<Candidate> candidates;
+  for (const Request& request : requests) candidates.push_back(preferred(*stock, request));
+  const std::vector<KernelSource> sources = sources_of(candidates);
+  std::vector<std::shared_ptr<const Kernel>> kernels(sources.size());
+  parallel_for(sources.size(), [&](size_t i) {
+    Loader loader(device, *stock);
+    loader.load(sources[i]);
+    kernels[i] = device.kernel(sources[i]);
+  });
+  store().change([&](Stock& next) {
+    for (const Candidate& candidate : candidates) next.preloaded_names.insert(candidate.name);
+    next.preloaded.insert(kernels.begin(), kernels.end());
+  });
+}
+
+void load_bundle(const fs::path& folder) {
+  const std::shared_ptr<const Bundle> bundle = read_bundle(folder);
+  store().change([&](Stock& next) { next.bundles.push_back(bundle); });
+}
+
+void allow_compiling(bool allowed) {
+  store().change([&](Stock& next) { next.compiling = allowed; });
+}
+
+size_t misses() { return missed; }
+u64 planning_epoch() { return epoch; }
+void start_planning_epoch() { ++epoch; }
+
+}  // namespace ws

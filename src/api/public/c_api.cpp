@@ -1,0 +1,236 @@
+// The C API, over the C++ one.
+#include "core/error.hpp"
+#include "core/text.hpp"
+#include "warpsmith/warpsmith.h"
+#include "warpsmith/warpsmith.hpp"
+
+struct warpsmith_options {
+  warpsmith::Options options;
+};
+
+struct warpsmith_plan {
+  warpsmith::Plan plan;
+  std::vector<warpsmith::OperandInfo> infos;
+  std::vector<warpsmith_operand> operands;
+};
+
+namespace warpsmith {
+namespace {
+
+static_assert(int(DType::s32) == WARPSMITH_S32 && kEmulator == WARPSMITH_EMULATOR);
+
+using List = std::vector<std::int64_t>;
+
+thread_local std::string last_error;
+
+template <class Work>
+warpsmith_status guarded(const Work& work) {
+  try {
+    work();
+    return WARPSMITH_OK;
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    if (dynamic_cast<const DeviceFault*>(&error) != nullptr) return WARPSMITH_DEVICE_FAULT;
+    return dynamic_cast<const InputError*>(&error) != nullptr ? WARPSMITH_BAD_INPUT : WARPSMITH_ERROR;
+  }
+}
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw ws::bad_input("{} is null", name);
+  return pointer;
+}
+
+template <class Enum>
+Enum enumerator(const char* name, int value, Enum last) {
+  if (value < 0 || value > int(last)) throw ws::bad_input("{} is {}, and must be 0 to {}", name, value, int(last));
+  return Enum(value);
+}
+
+const Options& options_of(const warpsmith_options* options) {
+  static const Options defaults;
+  return options == nullptr ? defaults : options->options;
+}
+
+List list_of(const std::int64_t* values, int count) {
+  return values == nullptr || count < 0 ? List() : List(values, values + count);
+}
+
+Tensor tensor_of(const warpsmith_tensor* tensor, const char* name) {
+  const int rank = enumerator("a tensor's rank", given(tensor, name)->rank, 5);
+  return {const_cast<void*>(tensor->data), enumerator("a tensor's type", tensor->type, DType::s32),
+          list_of(given(tensor->shape, "a tensor's shape"), rank), list_of(tensor->strides, rank)};
+}
+
+Epilogue epilogue_of(const warpsmith_epilogue* from) {
+  if (from == nullptr) return {};
+  Epilogue e{from->alpha, from->beta, from->steps == nullptr ? "" : from->steps};
+  constexpr std::array<std::string_view, 7> kNames{"c", "bias", "scale", "row_bias", "residual", "gate", "copy"};
+  const std::array places{&e.c, &e.bias, &e.scale, &e.row_bias, &e.residual, &e.gate};
+  for (size_t i = 0; i < from->count; ++i) {
+    const warpsmith_named_tensor& named = given(from->tensors, "the epilogue's list of tensors")[i];
+    const size_t index = ws::parse_word("tensor of the epilogue", given(named.name, "a tensor's name"), kNames);
+    if (index == places.size()) e.copies.push_back(tensor_of(&named.tensor, named.name));
+    else if (std::exchange(*places[index], tensor_of(&named.tensor, named.name)))
+      throw ws::bad_input("{} is given twice", named.name);
+  }
+  return e;
+}
+
+Convolution convolution_of(const warpsmith_convolution& c, int axes) {
+  return {list_of(c.stride, axes),
+          list_of(c.pad, axes),
+          list_of(c.pad_after, axes),
+          list_of(c.dilation, axes),
+          list_of(c.upsample, axes),
+          c.groups == 0 ? 1 : c.groups,
+          enumerator("kind", c.kind, ConvKind::wgrad),
+          c.flip != 0,
+          enumerator("layout", c.layout, Layout::nchw),
+          c.fast_math != 0};
+}
+
+Pooling pooling_of(const warpsmith_pooling& p, int axes, double alpha) {
+  return {enumerator("kind", p.kind, PoolKind::average),
+          list_of(p.window, axes),
+          list_of(p.stride, axes),
+          list_of(p.pad, axes),
+          list_of(p.pad_after, axes),
+          list_of(p.dilation, axes),
+          p.ceil != 0,
+          enumerator("border", p.border, Border::zero),
+          alpha,
+          enumerator("layout", p.layout, Layout::nchw)};
+}
+
+std::vector<Argument> arguments_of(const warpsmith_argument* arguments, size_t count) {
+  std::vector<Argument> result(count);
+  for (size_t i = 0; i < count; ++i)
+    result[i] = {given(given(arguments, "arguments")[i].name, "an argument's name"), arguments[i].data};
+  return result;
+}
+
+}  // namespace
+}  // namespace warpsmith
+
+using namespace warpsmith;
+
+const char* warpsmith_last_error() { return last_error.c_str(); }
+const char* warpsmith_version() { return version(); }
+
+warpsmith_status warpsmith_options_create(warpsmith_options** options) {
+  return guarded([&] {
+    warpsmith_options*& place = *given(options, "options");
+    place = new warpsmith_options;
+  });
+}
+void warpsmith_options_destroy(warpsmith_options* options) { delete options; }
+
+warpsmith_status warpsmith_options_set_device(warpsmith_options* options, int device) {
+  return guarded([&] { given(options, "options")->options.device = device; });
+}
+warpsmith_status warpsmith_options_set_target(warpsmith_options* options, const char* target) {
+  return guarded([&] { given(options, "options")->options.target = given(target, "target"); });
+}
+warpsmith_status warpsmith_options_set_kernel(warpsmith_options* options, const char* kernel) {
+  return guarded([&] { given(options, "options")->options.kernel = given(kernel, "kernel"); });
+}
+warpsmith_status warpsmith_options_set_max_workspace(warpsmith_options* options, size_t bytes) {
+  return guarded([&] { given(options, "options")->options.max_workspace = bytes; });
+}
+
+warpsmith_status warpsmith_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* d,
+                                const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(d, "d"), epilogue_of(epilogue), stream, options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_conv(const warpsmith_tensor* first, const warpsmith_tensor* second,
+                                const warpsmith_tensor* result, const warpsmith_convolution* convolution,
+                                const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    const Tensor image = tensor_of(first, "the first tensor");
+    conv(image, tensor_of(second, "the second tensor"), tensor_of(result, "the result"),
+         convolution == nullptr ? Convolution() : convolution_of(*convolution, first->rank - 2), epilogue_of(epilogue),
+         stream, options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_pool(const warpsmith_tensor* x, const warpsmith_tensor* y, const warpsmith_pooling* pooling,
+                                double alpha, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    const Tensor image = tensor_of(x, "x");
+    pool(image, tensor_of(y, "y"), pooling_of(*given(pooling, "pooling"), x->rank - 2, alpha), stream,
+         options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_plan_create(const char* problem, const warpsmith_options* options, warpsmith_plan** plan) {
+  return guarded([&] {
+    *given(plan, "plan") = nullptr;
+    const Problem parsed(given(problem, "problem"));
+    auto made = std::make_unique<warpsmith_plan>(warpsmith_plan{Plan(parsed, options_of(options)), parsed.operands()});
+    for (const OperandInfo& o : made->infos)
+      made->operands.push_back({o.name.c_str(), o.bytes, int(o.is_output), int(o.type), int(o.shape.size()),
+                                o.shape.data(), o.strides.data()});
+    *plan = made.release();
+  });
+}
+
+void warpsmith_plan_destroy(warpsmith_plan* plan) { delete plan; }
+const char* warpsmith_plan_kernel(const warpsmith_plan* plan) {
+  return plan == nullptr ? "" : plan->plan.kernel().c_str();
+}
+size_t warpsmith_plan_workspace_bytes(const warpsmith_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan.workspace_bytes();
+}
+
+const warpsmith_operand* warpsmith_plan_operand_at(const warpsmith_plan* plan, size_t index) {
+  return plan != nullptr && index < plan->operands.size() ? &plan->operands[index] : nullptr;
+}
+
+warpsmith_status warpsmith_plan_run(const warpsmith_plan* plan, const warpsmith_argument* arguments, size_t count,
+                                    void* stream, void* workspace, size_t workspace_bytes) {
+  return guarded([&] {
+    given(plan, "plan")->plan.run(arguments_of(arguments, count), stream, {workspace, workspace_bytes});
+  });
+}
+
+warpsmith_status warpsmith_tune(const char* problem, int effort, const warpsmith_options* options, double* us) {
+  return guarded([&] {
+    const TuneResult result =
+        tune(Problem(given(problem, "problem")), enumerator("effort", effort, Effort::full), options_of(options));
+    if (us != nullptr) *us = result.us;
+  });
+}
+
+warpsmith_status warpsmith_profile(const warpsmith_plan* plan, int warmup, int iterations,
+                                   const warpsmith_argument* arguments, size_t count, double* us) {
+  return guarded([&] {
+    double& result = *given(us, "us");
+    result = profile(given(plan, "plan")->plan, {warmup, iterations, arguments_of(arguments, count)}).us;
+  });
+}
+
+warpsmith_status warpsmith_preload(const char* what, const warpsmith_options* options) {
+  return guarded([&] { preload(read_problems(given(what, "what")), options_of(options)); });
+}
+warpsmith_status warpsmith_load_bundle(const char* folder) {
+  return guarded([&] { load_bundle(given(folder, "folder")); });
+}
+warpsmith_status warpsmith_allow_compiling(int allowed) {
+  return guarded([&] { allow_compiling(allowed != 0); });
+}
+size_t warpsmith_misses() { return misses(); }
+
+warpsmith_status warpsmith_limit_memory(size_t initial, size_t cap, const warpsmith_options* options) {
+  return guarded([&] { limit_memory({initial, cap}, options_of(options)); });
+}
+warpsmith_status warpsmith_memory_use(const warpsmith_options* options, size_t* bytes, size_t* peak) {
+  return guarded([&] {
+    const MemoryUse use = memory_use(options_of(options));
+    if (bytes != nullptr) *bytes = use.bytes;
+    if (peak != nullptr) *peak = use.peak;
+  });
+}
