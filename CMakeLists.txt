@@ -20,7 +20,14 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # Aggregates are filled in part on purpose: their fields have defaults.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)  # it fires inside "text" + std::string
+endif()
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+
+if(WARPSMITH_SANITIZE)
+  include(cmake/sanitize.cmake)
+endif()
 
 include(cmake/cuda.cmake)
 include(cmake/libraries.cmake)
@@ -46,23 +53,26 @@ if(CUDNN_HEADERS)
 endif()
 
 file(GLOB public_sources CONFIGURE_DEPENDS src/api/public/*.cpp)
-add_library(warpsmith SHARED ${public_sources})
+add_library(warpsmith_public OBJECT ${public_sources})
+target_link_libraries(warpsmith_public PUBLIC warpsmith_internal)
+add_library(warpsmith SHARED)
 add_library(warpsmith::warpsmith ALIAS warpsmith)
 target_compile_features(warpsmith PUBLIC cxx_std_20)
 target_include_directories(warpsmith PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" $<INSTALL_INTERFACE:include>)
-target_link_libraries(warpsmith PRIVATE warpsmith_internal)
+target_link_libraries(warpsmith PRIVATE warpsmith_public)
 set_target_properties(warpsmith PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cpp$")
 include(cmake/runtime.cmake)
-add_library(warpsmith_commands STATIC ${cli_sources} runtime_files.cpp)
+embed(page_files.cpp page_files cli:page.html)
+add_library(warpsmith_commands STATIC ${cli_sources} runtime_files.cpp page_files.cpp)
 target_include_directories(warpsmith_commands PUBLIC cli)
 target_link_libraries(warpsmith_commands PUBLIC warpsmith_internal nlohmann_json::nlohmann_json)
 add_executable(warpsmith_cli cli/main.cpp)
 target_link_libraries(warpsmith_cli PRIVATE warpsmith_commands CLI11::CLI11)
 set_target_properties(warpsmith_cli PROPERTIES OUTPUT_NAME warpsmith)
-set_source_files_properties(cli/main.cpp src/api/public/plan.cpp PROPERTIES
+set_source_files_properties(src/core/version.cpp PROPERTIES
   COMPILE_DEFINITIONS "WS_VERSION=\"${PROJECT_VERSION}\"")
 
 set(installed warpsmith warpsmith_cli)

@@ -75,8 +75,7 @@ ExitStatus db_export_command(const Settings& settings) {
     fmt::print("{}", to_text(records));
     return kFine;
   }
-  if (std::error_code ignored; fs::equivalent(settings.output, Database::default_path(), ignored))
-    throw bad_input("{} is the database itself. Name another file with -o.", settings.output);
+  require_writable(settings.output, {Database::default_path()});
   write_file(settings.output, to_text(records));
   print_line(settings.json ? to_line({{"status", "ok"}, {"records", records.size()}})
                            : fmt::format("Wrote {} records to {}.", records.size(), settings.output));

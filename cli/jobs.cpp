@@ -1,8 +1,11 @@
 #include "jobs.hpp"
 
 #include "core/problem_text.hpp"
+#include "core/version.hpp"
+#include "jit/nvrtc.hpp"
 #include "measure/peers/peers.hpp"
 #include "precompile.hpp"
+#include "results.hpp"
 #include "tune/tuner.hpp"
 
 namespace ws::cli {
@@ -21,6 +24,21 @@ void add_trials(Json& result, const std::vector<Trial>& trials) {
     if (trial.status != Status::ok && result["status"] == "ok") result["status"] = item["status"];
     result["candidates"].push_back(item);
   }
+}
+
+/// Of those that are installed.
+Json versions() {
+  Json found{{"warpsmith", kVersion}};
+  const std::initializer_list<std::pair<const char*, std::string (*)()>> sources{
+      {"CUDA driver", driver_version}, {"NVRTC", Nvrtc::version}, {"cuBLAS", cublas_version}, {"cuDNN", cudnn_version}};
+  for (const auto& [name, version] : sources) {
+    try {
+      found[name] = version();
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -133,6 +151,9 @@ Json JobRunner::bench(const Row& row) const {
                  {"gbps", 1e-3 * bytes_moved(problem) / us},
                  {"roofline_us", device_->target().roofline_us(problem)},
                  {"workspace_bytes", executable.workspace_bytes()}});
+  result.update(roofs_of(device_->target(), problem));
+  static const Json installed = versions();
+  result["versions"] = installed;
   if (peer) result.update({{"vendor", peer->name}, {"vendor_us", timings[2].us}, {"vendor_spread", timings[2].spread}});
   if (settings_.alone) result["alone_us"] = time_alone(*queue, contenders[0]).us;
   if (settings_.alone && peer) result["vendor_alone_us"] = time_alone(*queue, *peer).us;

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 
 #include "commands.hpp"
+#include "core/version.hpp"
 #include "terminal.hpp"
 
 namespace ws::cli {
@@ -17,13 +18,15 @@ constexpr const char* kAbout =
 class CommandLine {
  public:
   CommandLine() {
-    app_.set_version_flag("--version", "warpsmith " WS_VERSION);
+    app_.set_version_flag("--version", fmt::format("warpsmith {}", kVersion));
     app_.footer(
         "Examples:\n  warpsmith bench workloads/resnet50.csv\n  warpsmith explain \"gemm f16 m=512 n=512 k=512\"\n\n"
         "Exit status: 0 fine, 1 a wrong result or a failure, 2 bad input.");
     add_measuring_commands();
     add_planning_commands();
     add_database_commands();
+    add_model_commands();
+    app_.add_subcommand("profile", "cutlass_profiler's interface, also when started under that name");
   }
 
   int run(int argc, char** argv) {
@@ -63,10 +66,23 @@ class CommandLine {
 
   CLI::App* with_rows(CLI::App* sub) {
     sub->add_option("WHAT", settings_.what, "A problem in quotes, or workload files")->required();
-    sub->add_option("--only", settings_.only, "Keep the rows whose names contain this, or match it if it has * or ?")
-        ->type_name("PATTERN");
+    add_only(sub);
     return sub;
   }
+
+  void add_only(CLI::App* sub) {
+    sub->add_option("--only", settings_.only, "Keep the rows whose names contain this, or match it if it has * or ?")
+        ->type_name("PATTERN");
+  }
+
+  void add_reports(CLI::App* sub) {
+    sub->add_option("--html", settings_.html, "Write a report with charts, as one page")->type_name("FILE");
+    sub->add_option("--csv", settings_.csv, "Write the rows as a table")->type_name("FILE");
+    sub->add_option("--baseline", settings_.baseline,
+                    "Compare with an earlier run's --json, and exit 1 if a row is slower")
+        ->type_name("FILE");
+  }
+
   CLI::App* with_problem(CLI::App* sub) {
     sub->add_option("PROBLEM", settings_.what, "A problem in quotes")->required()->expected(1)->allow_extra_args(false);
     return sub;
@@ -82,11 +98,21 @@ class CommandLine {
   void add_measuring_commands() {
     CLI::App* bench =
         with_rows(add_planned("bench", "Tune what is untuned, then time it beside cuBLAS and cuDNN", bench_command,
-                              "  warpsmith bench workloads/resnet50.csv\n"
+                              "  warpsmith bench workloads/resnet50.csv --html report.html\n"
+                              "  warpsmith bench workloads/llm.csv --baseline last-week.jsonl\n"
                               "  warpsmith bench \"gemm bf16 m=4096 n=4096 k=4096 layout=nt\" --effort full"));
     add_effort(bench);
     bench->add_flag("--alone", settings_.alone, "Also time each side by itself on a rested GPU");
     bench->add_flag("--no-tune", settings_.no_tune, "Time the database's choice, or else the cost model's");
+
+    add_reports(bench);
+
+    CLI::App* report =
+        add(app_, "report", "Show saved results, compare them, or write them as a page or a table", report_command,
+            "  warpsmith report today.jsonl --baseline last-week.jsonl --html report.html");
+    report->add_option("FILES", settings_.what, "What `bench --json` wrote")->required();
+    add_only(report);
+    add_reports(report);
 
     CLI::App* tune =
         with_rows(add_planned("tune", "Check and time candidates, and store each winner", tune_command,
@@ -116,7 +142,9 @@ class CommandLine {
   void add_planning_commands() {
     with_problem(add_planned("explain", "Show the choice of kernel, the runners-up and why others declined",
                              explain_command,
-                             "  warpsmith explain \"conv f16 n=32 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --target h100"));
+                             "  warpsmith explain \"conv f16 n=32 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --target h100"))
+        ->add_flag("--all", settings_.all, "List every runner-up");
+
     CLI::App* emit =
         with_problem(add_planned("emit", "Write the chosen kernel", emit_command,
                                  "  warpsmith emit \"gemm f16 m=4096 n=4096 k=4096\" --as ptx -o gemm.ptx"));
@@ -163,6 +191,38 @@ class CommandLine {
     prune->add_flag("--dry-run", settings_.dry_run, "Only list them");
   }
 
+  void add_model_commands() {
+    CLI::App& model = *app_.add_subcommand("model", "The learned model that ranks kernels")->require_subcommand(1);
+    CLI::App* collect =
+        add(model, "collect", "Time many candidates on random problems, and add them to a file", model_collect_command,
+            "  warpsmith model collect -o h100.tsv --seconds 3600\n  warpsmith model collect workloads/*.csv --effort "
+            "full -o workloads.tsv");
+    collect->add_option("WHAT", settings_.what, "These problems or workload files, rather than random ones");
+    collect->add_option("-o,--output", settings_.output, "The file. What it has is not measured again.")
+        ->required()
+        ->type_name("FILE");
+    collect->add_option("--seconds", settings_.seconds, "Start no problem after so long (600)")
+        ->check(CLI::NonNegativeNumber);
+    collect->add_option("--seed", settings_.seed, "Other problems, as for a second machine");
+    collect->add_option("--device", settings_.device, "A GPU's number")->type_name("N");
+    collect->add_option("--effort", effort_, "24 candidates of each problem (default), or all")
+        ->type_name("quick|full");
+
+    CLI::App* train = add(model, "train", "Fit a model, and score it on the tenth of the problems that it did not see",
+                          model_train_command, "  warpsmith model train h100.tsv h200.tsv --hold-out workloads/*.csv");
+    train->add_option("-o,--output", settings_.output, "The file (where plans look for it)")->type_name("FILE");
+    train->add_option("--hold-out", settings_.hold_out, "Problems or workload files to leave out too")
+        ->type_name("WHAT");
+    CLI::App* eval = add(model, "eval", "Replay measurements, and score the model's, the analytic and a random ranking",
+                         model_eval_command, "  warpsmith model eval workloads.tsv");
+    eval->add_option("--model", settings_.model, "The file (the one that plans use)")->type_name("FILE");
+    for (CLI::App* sub : {train, eval}) {
+      sub->add_option("FILES", settings_.what, "What `model collect` wrote")->required();
+      sub->add_option("--few", settings_.few, "Also score the best of the first so many (12)")
+          ->check(CLI::Range(1, 1000));
+    }
+  }
+
   CLI::App app_{kAbout, "warpsmith"};
   Settings settings_;
   std::string effort_ = "quick";
@@ -176,6 +236,10 @@ int main(int argc, char** argv) {
   using namespace ws::cli;
   ws::set_warning_handler(print_note);
   try {
+    const std::vector<std::string_view> words(argv, argv + argc);
+    if (argc > 0 && ws::fs::path(words[0]).filename() == "cutlass_profiler")
+      return profile_command(std::span(words).subspan(1));
+    if (argc > 1 && words[1] == "profile") return profile_command(std::span(words).subspan(2));
     return CommandLine().run(argc, argv);
   } catch (const ws::InputError& error) {
     print_note(error.what());

@@ -1,4 +1,4 @@
-// explain, emit and warm: the commands that need no GPU.
+// emit and warm: compiling with no GPU.
 #include <map>
 
 #include "commands.hpp"
@@ -9,72 +9,6 @@
 #include "tune/choice.hpp"
 
 namespace ws::cli {
-namespace {
-
-constexpr size_t kRunnersUp = 5;
-
-void print_explanation(const Json& e, const Request& request, const Choice& choice) {
-  const auto line = [](std::string_view label, const std::string& text) {
-    print_line(fmt::format("{:<11}{}", label, text));
-  };
-  line("problem", e["problem"]);
-  line("GPU", request.target.name);
-  line("kernel", choice.candidate.name);
-  if (const auto& record = choice.record)
-    line("from", fmt::format("the tuning database: {} us in a {} search, {}", format_figure(record->us),
-                             kEffortNames[size_t(record->effort)], record->stored_at));
-  else line("from", "the analytic cost; `warpsmith tune` would measure");
-  line("estimate",
-       fmt::format("{} us; the roofline is {} us", format_figure(e["estimate_us"]), format_figure(e["roofline_us"])));
-  for (const Json& pass : e["launches"]) {
-    line("launch",
-         fmt::format("{}: {} blocks of {} threads, {} of shared memory", pass["entry"].get<std::string>(),
-                     pass["blocks"].get<i64>(), pass["threads"].get<int>(), format_bytes(pass["shared_bytes"])));
-  }
-  line("workspace", format_bytes(e["workspace_bytes"]));
-  if (!e["runners_up"].empty())
-    print_line(
-        fmt::format("\nRunners-up among {} candidates, with their estimates in us:", e["candidates"].get<int>()));
-  for (const Json& other : e["runners_up"])
-    print_line(fmt::format("{:>9}  {}", format_figure(other["estimate_us"]), other["kernel"].get<std::string>()));
-  if (!e["declined"].empty()) print_line("\nDeclined:");
-  for (const Json& refusal : e["declined"]) print_line("  " + refusal.get<std::string>());
-}
-
-}  // namespace
-
-ExitStatus explain_command(const Settings& settings) {
-  const Problem problem = parse_problem(settings.what.at(0));
-  const Request request = settings.request(problem, settings.planning_target());
-  const Proposal proposal = propose(request);
-  const Choice choice = choose(request);
-  const Recipe recipe = choice.candidate.recipe();
-
-  Json launches = Json::array(), runners_up = Json::array();
-  for (const Pass& pass : recipe.passes)
-    launches.push_back({{"entry", pass.source.entry},
-                        {"blocks", pass.grid.blocks},
-                        {"threads", pass.grid.threads},
-                        {"shared_bytes", pass.grid.shared_bytes}});
-  // The next few, and the best of each family that they leave out.
-  std::map<std::string, int> listed{{Pin(choice.candidate.name).family(), 1}};
-  for (const Candidate& other : proposal.candidates) {
-    if (other.name != choice.candidate.name &&
-        (listed[Pin(other.name).family()]++ == 0 || runners_up.size() < kRunnersUp))
-      runners_up.push_back({{"kernel", other.name}, {"estimate_us", other.cost_us}});
-  }
-  Json explanation = plan_json(to_text(problem), request, choice);
-  explanation.update({{"estimate_us", choice.candidate.cost_us},
-                      {"roofline_us", request.target.roofline_us(problem)},
-                      {"workspace_bytes", recipe.workspace_bytes},
-                      {"launches", launches},
-                      {"candidates", proposal.candidates.size()},
-                      {"runners_up", runners_up},
-                      {"declined", proposal.refusals}});
-  if (settings.json) print_line(to_line(explanation));
-  else print_explanation(explanation, request, choice);
-  return kFine;
-}
 
 ExitStatus emit_command(const Settings& settings) {
   const Problem problem = parse_problem(settings.what.at(0));

@@ -27,7 +27,9 @@ Json plan_json(const std::string& name, const Request& request, const Choice& ch
           {"kernel", choice.candidate.name},
           {"device", request.target.name},
           {"status", "ok"},
-          {"source", choice.record ? "database" : "analytic"}};
+          {"source", choice.record     ? "database"
+                     : choice.by_model ? "model"
+                                       : "analytic"}};
 }
 
 int name_width(const std::vector<Row>& rows) {
@@ -57,7 +59,13 @@ void report_compiles(std::vector<double> seconds) {
 }
 
 Report::Report(Job job, const Settings& settings, const std::vector<Row>& rows)
-    : job_(job), json_(settings.json), table_(columns_for(job, rows)) {}
+    : job_(job), settings_(settings), table_(columns_for(job, rows)) {
+  if (!settings.baseline.empty()) baseline_.emplace(read_results(settings.baseline));
+  std::vector<std::string> inputs = settings.what;
+  inputs.push_back(settings.baseline);
+  for (const std::string& path : {settings.html, settings.csv})
+    if (!path.empty()) require_writable(path, inputs);
+}
 
 void Report::add(const Row& row, const Json& result) {
   Json line{{"name", row.name},
@@ -67,10 +75,13 @@ void Report::add(const Row& row, const Json& result) {
             {"device", nullptr}};
   line.update(result);
   line.erase("bad_input");
+  if (baseline_) baseline_->compare(line);
+  if (line.value("change", "") == "slower") status_ = std::max(status_, kFailed);
+  if (job_ == Job::bench) lines_.push_back(line);
   count(row, result);
-  if (json_) print_line(to_line(line));
+  if (settings_.json) print_line(to_line(line));
   else table_.print(cells(line));
-  if (!json_ && result.contains("alone_us"))
+  if (!settings_.json && result.contains("alone_us"))
     print_line(fmt::format("  alone: {} us, against the vendor's {} us", figure(result, "alone_us"),
                            figure(result, "vendor_alone_us")));
   if (result.contains("message")) print_note(fmt::format("{}: {}", row.name, result["message"].get<std::string>()));
@@ -87,11 +98,11 @@ void Report::count(const Row& row, const Json& result) {
   kernels_ += result.value("candidates", Json::array()).size();
   if (result["status"] != "ok")
     ++failed_, status_ = std::max(status_, result.contains("bad_input") ? kBadInput : kFailed);
-  if (!result.contains("vendor_us")) return;
+  if (!result.contains("vendor_us") || !result.contains("us")) return;
   const double us = result["us"], vendor_us = result["vendor_us"];
   ++totals_.compared;
   totals_.log_speedup += std::log(vendor_us / us);
-  totals_.log_serial_speedup += std::log(vendor_us / result["serial_us"].get<double>());
+  totals_.log_serial_speedup += std::log(vendor_us / result.value("serial_us", us));
   totals_.us += row.count * us, totals_.vendor_us += row.count * vendor_us;
 }
 
@@ -107,19 +118,38 @@ std::vector<std::string> Report::cells(const Json& result) const {
     cells.insert(cells.end(), {figure(result, "us"), trials.empty() ? "stored" : std::to_string(trials.size())});
   } else {
     const bool timed = result.contains("us");
-    const auto over_time = [&](const char* key) { return result[key].get<double>() / result["us"].get<double>(); };
+    const auto over_time = [&](const char* key) { return result.value(key, 0.0) / result["us"].get<double>(); };
     cells.insert(cells.end(),
-                 {figure(result, "us"), timed ? fmt::format("{:.1f}%", 100 * result["spread"].get<double>()) : "-",
+                 {figure(result, "us"), timed ? fmt::format("{:.1f}%", 100 * result.value("spread", 0.0)) : "-",
                   figure(result, "tflops"), figure(result, "gbps"),
                   timed ? fmt::format("{:.0f}%", 100 * over_time("roofline_us")) : "-", figure(result, "vendor_us"),
-                  result.contains("vendor_us") ? fmt::format("{:.2f}x", over_time("vendor_us")) : "-"});
+                  timed && result.contains("vendor_us") ? fmt::format("{:.2f}x", over_time("vendor_us")) : "-"});
   }
   cells.push_back(brief(result["kernel"]));
   return cells;
 }
 
+void Report::print_changes() const {
+  std::map<std::string, int> counts;
+  Table table({{"against the baseline", -40}, {"was us", 7}, {"is us", 7}, {"change", 8}});
+  for (const Json& line : lines_) {
+    const std::string change = line.value("change", "absent");
+    ++counts[change];
+    if (settings_.json || (change != "slower" && change != "faster")) continue;
+    if (counts["slower"] + counts["faster"] == 1) print_line("");
+    const double percent = 100 * (line["us"].get<double>() / line["baseline_us"].get<double>() - 1);
+    table.print({line["name"], figure(line, "baseline_us"), figure(line, "us"), fmt::format("{:+.1f}%", percent)});
+  }
+  print_note(
+      fmt::format("against {}: {} slower, {} faster, {} within noise, and {} with no time for that problem and GPU",
+                  settings_.baseline, counts["slower"], counts["faster"], counts["same"], counts["absent"]));
+}
+
 ExitStatus Report::finish() const {
-  if (json_) return status_;
+  if (!settings_.html.empty()) write_file(settings_.html, to_html(lines_));
+  if (!settings_.csv.empty()) write_file(settings_.csv, to_csv(lines_));
+  if (baseline_) print_changes();
+  if (settings_.json) return status_;
   std::string summary = fmt::format("\n{} of {} rows ok", rows_ - failed_, rows_);
   if (!device_.empty()) summary += fmt::format(" on the {}", device_);
   if (job_ != Job::bench)

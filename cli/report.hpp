@@ -1,12 +1,14 @@
 // Prints the rows of tune, bench and check as they finish, and then their totals.
 #pragma once
 #include "jobs.hpp"
+#include "results.hpp"
 #include "tune/choice.hpp"
 
 namespace ws::cli {
 
 class Report {
  public:
+  /// Throws InputError for a baseline that cannot be read, or a file that could not be written at the end.
   Report(Job job, const Settings& settings, const std::vector<Row>& rows);
 
   void add(const Row& row, const Json& result);
@@ -21,9 +23,12 @@ class Report {
 
   std::vector<std::string> cells(const Json& result) const;
   void count(const Row& row, const Json& result);
+  void print_changes() const;
 
   Job job_;
-  bool json_;
+  const Settings& settings_;
+  std::optional<Baseline> baseline_;
+  std::vector<Json> lines_;  ///< of bench alone
   Table table_;
   std::string device_;
   int rows_ = 0, failed_ = 0;

@@ -30,9 +30,7 @@ Files name_files(const Settings& settings, const Problem& problem) {
     if (!files.contains(operand.slot))
       throw bad_input("{0} is missing. Add {0}=FILE.npy, for an array of shape {1}.", operand.name,
                       format_integers(operand.shape));
-    const fs::path folder = fs::absolute(files[operand.slot]).parent_path();
-    if (std::error_code ignored; operand.is_output() && !fs::is_directory(folder, ignored))
-      throw bad_input("cannot write {}: there is no folder {}", files[operand.slot], folder.string());
+    if (operand.is_output()) require_writable(files[operand.slot]);
   }
   return files;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fnmatch.h>
 
+#include "compat/nearest.hpp"
 #include "core/problem_text.hpp"
 
 namespace ws::cli {
@@ -28,8 +29,9 @@ void Settings::validate() const {
   if (!emulated()) gpu_number(device);
   if (only_plans() && !device.empty())
     throw bad_input("--target is for a GPU that is absent, and --device {} names one that is here. Drop one.", device);
-  for (const std::string_view word : split(target, ','))
-    request({}, parse_target(target.empty() ? kDefaultTarget : word));
+  if (!target.empty()) planning_targets();
+  if (!max_workspace.empty()) parse_bytes("--max-workspace", max_workspace);
+  if (!compat::parse_name(kernel)) compat::pin_for({}, kernel);
 }
 
 std::vector<Row> Settings::rows() const {
@@ -71,8 +73,10 @@ std::vector<Target> Settings::planning_targets() const {
 }
 
 Request Settings::request(const Problem& problem, const Target& for_target) const {
-  return {problem, for_target, Pin(kernel),
-          max_workspace.empty() ? SIZE_MAX : parse_bytes("--max-workspace", max_workspace)};
+  Request made{
+      problem, for_target, {}, max_workspace.empty() ? SIZE_MAX : parse_bytes("--max-workspace", max_workspace)};
+  made.pin = compat::pin_for(made, kernel);
+  return made;
 }
 
 }  // namespace ws::cli

@@ -30,6 +30,11 @@ struct Settings {
   std::optional<int> older_than;
   bool dry_run = false;
 
+  std::string model;
+  std::vector<std::string> hold_out;
+  int seconds = 600;
+  size_t few = 12;
+
   bool emulated() const { return device == "emulator"; }
   /// --target without the emulator: there is a GPU to plan for, and nothing to run on.
   bool only_plans() const { return !target.empty() && !emulated(); }

@@ -1,6 +1,14 @@
 # Finds CUDA's headers, in a toolkit or in the wheels that scripts/setup.sh unpacks. Nothing is linked.
 set(wheels "${PROJECT_SOURCE_DIR}/build/wheels/nvidia")
 set(roots $ENV{CUDA_HOME} "${wheels}/cu13" "${wheels}/cudnn" /usr/local/cuda)
+if(SKBUILD)
+  # pip has put the wheels that pyproject.toml asks for on Python's path.
+  execute_process(COMMAND "${Python_EXECUTABLE}" -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
+                  OUTPUT_VARIABLE packages ERROR_QUIET)
+  foreach(package IN LISTS packages)
+    list(APPEND roots "${package}/cu13" "${package}/cudnn")
+  endforeach()
+endif()
 
 function(require_cuda_13 result folder)
   file(STRINGS "${folder}/cuda.h" line REGEX "^#define CUDA_VERSION 13")
@@ -28,3 +36,6 @@ foreach(headers IN ITEMS "${CUDA_HEADERS}" "${CUBLAS_HEADERS}" "${CUDNN_HEADERS}
 endforeach()
 list(REMOVE_DUPLICATES cuda_library_folders)
 list(JOIN cuda_library_folders ":" cuda_library_folders)
+if(SKBUILD)
+  set(cuda_library_folders "")  # a wheel's build folders are temporary, and anyone could make them again
+endif()

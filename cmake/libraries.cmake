@@ -1,18 +1,19 @@
-# The libraries that warpsmith is built on. A wheel links them statically, so that it needs none where it is installed.
+# The libraries that warpsmith is built on. A wheel links them statically, but for SQLite, which Python needs too.
 function(require found package)
   if(NOT ${found})
     message(FATAL_ERROR "${package} is missing. On Debian or Ubuntu, scripts/setup.sh installs all that the build needs.")
   endif()
 endfunction()
 
+find_package(SQLite3 QUIET)
+require(SQLite3_FOUND libsqlite3-dev)
 if(SKBUILD)
   set(Boost_USE_STATIC_LIBS ON)
   list(PREPEND CMAKE_FIND_LIBRARY_SUFFIXES .a)
 endif()
 find_package(fmt QUIET)
 require(fmt_FOUND libfmt-dev)
-find_package(SQLite3 QUIET)
-require(SQLite3_FOUND libsqlite3-dev)
+
 find_package(Boost QUIET COMPONENTS context CONFIG)
 require(Boost_FOUND libboost-context-dev)
 find_package(CLI11 QUIET)

@@ -5,15 +5,24 @@ include(GoogleTest)
 
 embed(test_files.cpp test_files tests:kernels/* tests:data/*)
 file(GLOB test_sources CONFIGURE_DEPENDS tests/*.cpp)
+if(WARPSMITH_SANITIZE STREQUAL thread)
+  list(FILTER test_sources INCLUDE REGEX "/(support|serving_test|storage_test)\\.cpp$")
+endif()
 add_executable(warpsmith_tests ${test_sources} test_files.cpp)
 target_include_directories(warpsmith_tests PRIVATE tests)
 target_compile_definitions(warpsmith_tests PRIVATE "WS_SOURCE_FOLDER=\"${PROJECT_SOURCE_DIR}\"")
 # Optimising the tests' templates would double the build for nothing.
 target_compile_options(warpsmith_tests PRIVATE -O0)
-target_link_libraries(warpsmith_tests PRIVATE warpsmith warpsmith_commands GTest::gmock rapidcheck SQLite::SQLite3)
-add_dependencies(warpsmith_tests warpsmith_cli)
+target_link_libraries(warpsmith_tests PRIVATE warpsmith warpsmith_internal GTest::gmock rapidcheck SQLite::SQLite3)
+if(NOT WARPSMITH_SANITIZE STREQUAL thread)
+  target_link_libraries(warpsmith_tests PRIVATE warpsmith_commands)
+  add_dependencies(warpsmith_tests warpsmith_cli)
+endif()
 gtest_discover_tests(warpsmith_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 900)
 list(APPEND installed warpsmith_tests)
+
+add_executable(warpsmith_fuzz EXCLUDE_FROM_ALL tests/fuzz/targets.cpp)
+target_link_libraries(warpsmith_fuzz PRIVATE warpsmith_commands)
 
 add_executable(example_linear examples/linear.cpp)
 target_link_libraries(example_linear PRIVATE warpsmith::warpsmith)
@@ -44,3 +53,6 @@ set(stand_ins "${PROJECT_BINARY_DIR}/stand-in/cuda:${PROJECT_BINARY_DIR}/stand-i
 add_test(NAME StandIn.GpuTests COMMAND warpsmith_tests "--gtest_filter=On/*Api.*/Gpu:On/Serving.*/Gpu:Driver.*")
 set_tests_properties(StandIn.GpuTests PROPERTIES
   ENVIRONMENT "LD_LIBRARY_PATH=${stand_ins};STAND_IN_GPUS=h100,a100" FAIL_REGULAR_EXPRESSION SKIPPED)
+add_test(NAME StandIn.Concurrency COMMAND warpsmith_tests --gtest_filter=Concurrency.*)
+set_tests_properties(StandIn.Concurrency PROPERTIES
+  ENVIRONMENT "LD_LIBRARY_PATH=${stand_ins};STAND_IN_RUNS=none" FAIL_REGULAR_EXPRESSION SKIPPED)

@@ -13,12 +13,15 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
 
   WS_DEVICE void run() const {
-    int row = ptx::block_index() * kThreads + ptx::thread_index();
+    int batch = ptx::block_index() * kThreads + ptx::thread_index();
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
-    if (row >= args_.count) return;
-    const int column = args_.runs.pop(row) * kRun;
-    const Address first = args_.partials + row * args_.pitch + column * sizeof(Sum);
+    if (batch >= args_.count) return;
+    // Neighbouring threads take neighbours in the result. Along its rows, each still reads a whole sector of sums.
+    int row = C.result.along_rows ? args_.rows.pop(batch) : 0;
+    const int column = args_.runs.pop(batch) * kRun;
+    if (!C.result.along_rows) row = args_.rows.pop(batch);
+    const Address first = args_.partials + (i64(batch) * args_.rows.value + row) * args_.pitch + column * sizeof(Sum);
     Sum sums[kRun] = {};
     WS_NO_UNROLL
     for (int slice = 0; slice < args_.slices; slice += kAtOnce) {
@@ -29,14 +32,19 @@ class Kernel {
       WS_UNROLL
       for (int i = 0; i < kAtOnce * kRun; ++i) sums[i % kRun] += parts[i / kRun][i % kRun];
     }
-    int batch = row;
-    row = args_.rows.pop(batch);
-    Scatter<C.input, C.result>(args_.result, batch, row, column).finish(sums);
+    if constexpr (C.result.along_rows) {
+      WS_UNROLL
+      for (int i = 0; i < kRun; ++i)
+        if (column + i < args_.result.columns)
+          Scatter<C.input, C.result>(args_.result, batch, row, column + i).finish({sums[i]});
+    } else {
+      Scatter<C.input, C.result>(args_.result, batch, row, column).finish(sums);
+    }
   }
 
  private:
   using Sum = SumOf<C.input>;
-  static constexpr int kRun = C.result.vector, kAtOnce = 8;
+  static constexpr int kRun = run_of(C.result), kAtOnce = C.result.along_rows ? 4 : 8;
 
   const Args& args_;
 };

@@ -1,6 +1,7 @@
 // The kernel of the mma and simt families, which differ only in their multiply. A block takes one tile: all its
 // threads gather stages ahead, multiply, and pass the sums through shared memory so that stores coalesce.
 #pragma once
+#include "epilogue/handover.cuh"
 #include "epilogue/scatter.cuh"
 #include "load/gather.cuh"
 #include "ptx/sync.cuh"
@@ -19,6 +20,7 @@ class Kernel {
     const int warp = ptx::thread_index() / 32;
     Multiply multiply(warp / C.warps_n, warp % C.warps_n, ptx::thread_index() % 32);
     main_loop(multiply);
+    if constexpr (C.serial) return finish_serially(multiply);
     WS_NO_UNROLL
     for (int strip = 0; strip < Multiply::kStrips; ++strip) {
       ptx::sync_block();
@@ -27,7 +29,7 @@ class Kernel {
       for (int i = 0; i < Multiply::kStrips; ++i)
         if (i == strip) multiply.for_each_run(i, [&](int row, int column, const auto& run) { put(row, column, run); });
       ptx::sync_block();
-      flush(work_.tile_m * C.tile_m + strip * kRows);
+      flush(strip, work_.slice, [&](int row, int column) { return ptx::load_shared<Part>(sum_at(row, column)); });
     }
   }
 
@@ -35,6 +37,8 @@ class Kernel {
   using Sum = SumOf<C.input>;
   static constexpr int kStageBytes = kLayout.stage_bytes, kABytes = kLayout.a.bytes, kSumPitch = kLayout.sum_pitch;
   static constexpr int kThreads = kLayout.threads, kRows = 16 * C.warps_m, kRun = C.result.vector;
+  static constexpr int kPart = smaller(kRun, 16 / int(sizeof(Sum)));
+  using Part = Pack<Sum, kPart>;
 
   WS_DEVICE void main_loop(Multiply& multiply) const {
     Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
@@ -78,9 +82,38 @@ class Kernel {
     }
   }
 
-  WS_DEVICE void flush(int first_row) const {
-    constexpr int kAcross = C.tile_n / kRun, kPart = smaller(kRun, 16 / int(sizeof(Sum)));
-    const int plane = work_.slice * args_.order.batches.value + work_.batch, first_column = work_.tile_n * C.tile_n;
+  WS_DEVICE void finish_serially(Multiply& multiply) const {
+    constexpr i64 kTileBytes = i64(C.tile_m) * C.tile_n * sizeof(Sum);
+    const i64 tile = (i64(work_.batch) * args_.order.tiles_m + work_.tile_m) * args_.order.tiles_n + work_.tile_n;
+    const auto at = [&](int slice, int row, int column) {
+      return args_.partials + (tile * args_.slices + slice) * kTileBytes + (row * C.tile_n + column) * sizeof(Sum);
+    };
+    WS_UNROLL
+    for (int strip = 0; strip < Multiply::kStrips; ++strip)
+      multiply.for_each_run(strip, [&](int row, int column, const auto& run) {
+        ptx::store_global(at(work_.slice, strip * kRows + row, column), run);
+      });
+    if (!is_last_to_arrive(args_.flags + 8 * tile * args_.slices, work_.slice, args_.slices, shared_)) return;
+    WS_NO_UNROLL
+    for (int strip = 0; strip < Multiply::kStrips; ++strip) {
+      flush(strip, 0, [&](int row, int column) {
+        Part total{};
+        for (int slice = 0; slice < args_.slices; ++slice) {
+          const auto part = ptx::load_global<Part>(at(slice, strip * kRows + row, column));
+          WS_UNROLL
+          for (int i = 0; i < kPart; ++i) total.v[i] += part.v[i];
+        }
+        return total;
+      });
+    }
+  }
+
+  /// `read(row, column)` gives some of the strip's sums.
+  template <class Read>
+  WS_DEVICE void flush(int strip, int slice, const Read& read) const {
+    constexpr int kAcross = C.tile_n / kRun;
+    const int plane = slice * args_.order.batches.value + work_.batch;
+    const int first_row = work_.tile_m * C.tile_m + strip * kRows, first_column = work_.tile_n * C.tile_n;
     WS_NO_UNROLL
     for (int i = ptx::thread_index(); i < kRows * kAcross; i += kThreads) {
       const int row = C.result.along_rows ? i % kRows : i / kAcross;
@@ -89,7 +122,7 @@ class Kernel {
       Sum sums[kRun];
       WS_UNROLL
       for (int first = 0; first < kRun; first += kPart) {
-        const auto part = ptx::load_shared<Pack<Sum, kPart>>(sum_at(row, column + first));
+        const Part part = read(row, column + first);
         WS_UNROLL
         for (int e = 0; e < kPart; ++e) sums[first + e] = part.v[e];
       }

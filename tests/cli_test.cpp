@@ -1,39 +1,18 @@
 // The command, as a shell runs it, and the supervisor behind it.
 #include <csignal>
 
+#include "command.hpp"
 #include "core/npy.hpp"
 #include "supervisor.hpp"
-#include "support.hpp"
 #include "tune/database.hpp"
 
 namespace ws::test {
 namespace {
 
-using cli::Json;
 using ::testing::IsEmpty;
 
-class Command : public ::testing::Test {
+class Arrays : public Command {
  protected:
-  struct Outcome {
-    int status;
-    std::string out, err;
-
-    std::vector<Json> objects() const {
-      std::vector<Json> all;
-      for (const std::string_view line : split(trim(out), '\n')) all.push_back(Json::parse(line));
-      return all;
-    }
-  };
-
-  /// Runs in the scratch folder.
-  Outcome run(const std::string& arguments) const {
-    const int status = std::system(fmt::format("cd '{}' && '{}' {} > stdout 2> stderr", home_.path().string(),
-                                               (executable_folder() / "warpsmith").string(), arguments)
-                                       .c_str());
-    return {WEXITSTATUS(status), read_file(file("stdout")), read_file(file("stderr"))};
-  }
-
-  fs::path file(const char* name) const { return home_.path() / name; }
   static Operand array_of(const std::vector<i64>& shape, Type type) {
     return {.type = type, .shape = shape, .strides = packed_strides(shape)};
   }
@@ -43,12 +22,9 @@ class Command : public ::testing::Test {
   Values load(const char* name, const std::vector<i64>& shape) const {
     return decode_all(Type::f64, from_npy(read_file(file(name)), array_of(shape, Type::f64)));
   }
-
- private:
-  ScratchHome home_;
 };
 
-TEST_F(Command, RunsOnArrays) {
+TEST_F(Arrays, GoInAndComeOut) {
   save("a.npy", {2, 3}, {1, 2, 3, 4, 5, 6});
   save("b.npy", {1, 3}, {1, 10, 100});
   const Outcome outcome =
@@ -60,7 +36,7 @@ TEST_F(Command, RunsOnArrays) {
   EXPECT_EQ(outcome.objects()[0]["device"], "emulator of NVIDIA H100 80GB HBM3");
 }
 
-TEST_F(Command, BadInputExitsWith2AndWritesNothing) {
+TEST_F(Arrays, BadInputExitsWith2AndWritesNothing) {
   save("a.npy", {2, 3}, Values(6));
   write_file(file("bad.csv"), "name,op,dtype,m,n,k\nfine,gemm,f16,8,8,8\nbroken,gemm,f16,8,,8\n");
   const std::vector<std::pair<const char*, const char*>> cases{
@@ -117,6 +93,11 @@ TEST_F(Command, ExplainsAndEmits) {
   EXPECT_THAT(run("explain " + problem).out,
               AllOf(HasSubstr("hopper:load=im2col"), HasSubstr("the analytic cost"),
                     HasSubstr("load=halo: taps are shifts of one patch, which needs stride=1")));
+  const Json explained = run("explain --json " + problem).objects()[0], launch = explained["launches"][0];
+  EXPECT_EQ(explained["bound"], "memory");
+  EXPECT_THAT(explained["tile_fill"].get<double>(), AllOf(::testing::Gt(0.8), ::testing::Le(1)));
+  EXPECT_GT(launch["registers"], 24);
+  EXPECT_EQ(launch["occupancy"], launch["resident_blocks"].get<int>() * launch["threads"].get<int>() / 2048.0);
   EXPECT_THAT(run("emit " + problem).out,
               AllOf(HasSubstr(".load = Load::im2col"), ::testing::Not(HasSubstr("#include"))));
   EXPECT_THAT(run("emit --as ptx " + problem).out, HasSubstr("wgmma.mma_async"));
@@ -146,6 +127,17 @@ TEST_F(Command, BenchForAnAbsentGpuCompilesOnceAndTimesNothing) {
   EXPECT_THAT(first.err, AllOf(HasSubstr("compiled 1 kernel"), HasSubstr("nothing was timed")));
   EXPECT_FALSE(first.objects()[0].contains("us"));
   EXPECT_THAT(second.err, ::testing::Not(HasSubstr("compiled 1")));
+}
+
+TEST_F(Command, SizesMayBeRanges) {
+  write_file(file("sizes.csv"), "name,op,dtype,m,n,k\nfc,gemm,f32,8:20:8,8,1:2\n");
+  const std::vector<Json> rows = run("warm sizes.csv --target h100 --json --only m=16").objects();
+  ASSERT_EQ(rows.size(), 2);
+  EXPECT_EQ(rows[1]["name"], "fc@m=16,k=2");
+  EXPECT_EQ(rows[1]["problem"], "gemm f32 m=16 n=8 k=2");
+  EXPECT_THAT(run("warm 'gemm f32 m=1:1000 n=1:1000 k=8'").err,
+              HasSubstr("make 1000000 problems, over the limit of 100000"));
+  EXPECT_THAT(run("warm 'gemm f32 m=9:8 n=8 k=8'").err, HasSubstr("runs backwards"));
 }
 
 TEST_F(Command, ListsTheDatabase) {

@@ -89,6 +89,34 @@ TEST_P(Examples, Epilogues) {
     expect(example);
 }
 
+/// Scales, a cropped residual and a CTRSK filter; then a concatenation, as two writes to slices of one tensor.
+TEST_P(Examples, QuantisedLayersAsIsaacDefinesThem) {
+  // Sums 21, 32 and 42, 64 over input scales 2 and 2; a residual of scale 4; outputs of scales 1 and 10.
+  expect(
+      {"conv s8 n=1 c=1 w=3 k=2 s=2 layout=nchw strides_w=1x4x2 out=s8 alpha=0.25 "
+       "epilogue=bias+residual:0.25+leaky_relu:0.5+copy:10 strides_residual=8x4x1",
+       {{"x", {1, 2, 3}}, {"w", {1, 2, 10, 20}}, {"bias", {0, -20}}, {"residual", {1, 2, 99, 99, 4, 8}}},
+       {{"y", {6, 8, -4, -1}}, {"copy1", {55, 85, -42, -10}}}});
+  const Request activated = request_for(device(), "conv f32 n=1 c=1 w=2 k=1 s=1 epilogue=relu strides_y=4x2x1"),
+                passed = request_for(device(), "maxpool f32 n=1 c=1 w=2 s=1 alpha=0.5 strides_y=4x2x1");
+  const auto gap = ::testing::IsNan();
+  EXPECT_THAT(run_on(device(), activated, {{"x", {1, -2}}, {"w", {3}}})["y"], ElementsAre(3, gap, 0));
+  EXPECT_THAT(run_on(device(), passed, {{"x", {-4, 6}}})["y"], ElementsAre(-2, gap, 3));
+}
+
+TEST_P(Examples, ResidualFormsAsPaddleAndTvmDefineThem) {
+  const std::map<std::string, Values> forms{{"bias+residual+relu", {0, 1}},
+                                            {"bias+relu+residual", {-1, 5}},
+                                            {"bias+relu+gate", {-6, 0}},
+                                            {"bias+gate+relu", {0, 0}}};
+  for (const auto& [steps, y] : forms) {
+    const std::string problem = "conv f16 n=1 c=1 w=2 k=1 s=1 epilogue=" + steps;
+    expect({problem.c_str(),
+            {{"x", {1, -5}}, {"w", {1}}, {"bias", {1}}, {"residual", {-3, 5}}, {"gate", {-3, 5}}},
+            {{"y", y}}});
+  }
+}
+
 TEST_P(Examples, NanAndInfinityReachOnlyTheirOwnOutputs) {
   Values a(8UL * 8, 1), d(8UL * 8, 6);
   a[8] = kNan, a[16] = kInf, a[24] = -kInf;

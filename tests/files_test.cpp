@@ -87,5 +87,25 @@ TEST(Npy, RefusalsNameTheCause) {
     EXPECT_THAT([&] { from_npy(item.first, matrix()); }, ThrowsMessage<InputError>(HasSubstr(item.second)));
 }
 
+TEST(Workloads, TakeTimeInProportionAndHaveLimits) {
+  const auto file_of = [](size_t rows) {
+    std::string text = "name,op,dtype,m,n,k\n";
+    for (size_t i = 0; i < rows; ++i) text += fmt::format("row{0},gemm,f16,{0},8,8\n", i);
+    return text;
+  };
+  const auto seconds_for = [&](size_t rows) {
+    const std::string text = file_of(rows);
+    const std::clock_t start = std::clock();
+    EXPECT_EQ(parse_workload(text).size(), rows);
+    return double(std::clock() - start) / CLOCKS_PER_SEC;
+  };
+  const double few = seconds_for(1000);
+  EXPECT_LT(seconds_for(10000), 30 * few + 0.1);
+  EXPECT_THAT([&] { parse_workload(file_of(1) + std::string(70000, 'x')); },
+              ThrowsMessage<InputError>(HasSubstr("line 3 has 70000 characters")));
+  EXPECT_THAT([&] { parse_workload(file_of(1) + "a,gemm,f16,1:100000,8,8"); },
+              ThrowsMessage<InputError>(HasSubstr("line 3: there are over 100000 rows")));
+}
+
 }  // namespace
 }  // namespace ws::test

@@ -57,6 +57,37 @@ TEST_P(Kernels, AwkwardProblems) {
     expect_right(text, "", 3);
 }
 
+TEST_P(Kernels, AStridedGradientInPhases) {
+  for (const char* pin : {"hopper:load=halo,phases=4", "hopper:load=im2col,phases=4", "mma:phases=4", "mma:phases=1"})
+    expect_right("conv f16 n=2 c=24 h=11 w=10 k=16 r=3 s=3 stride=2 pad=1 kind=dgrad epilogue=bias+residual", pin);
+  expect_right("conv f16 n=2 c=16 h=8 w=8 k=16 r=1 s=1 stride=2 kind=dgrad beta=1", "hopper:phases=4");
+  expect_right("conv f32 n=1 c=3 w=20 k=2 s=5 stride=4 dilation=2 pad=3:-1 kind=dgrad mode=flip layout=nchw",
+               "phases=4");
+  expect_right("conv f16 n=1 c=16 h=9 w=9 k=16 r=3 s=3 stride=2 groups=16 kind=dgrad", "direct:phases=4");
+}
+
+TEST_P(Kernels, UpsamplingByACopyAndByFolding) {
+  const std::string text = "conv bf16 n=2 c=16 h=5 w=6 k=24 r=3 s=3 pad=1 upsample=2 epilogue=bias+residual";
+  for (const char* pin : {"hopper:load=halo", "hopper:load=im2col"}) expect_right(text, pin);
+  for (const char* pin : {"hopper:phases=4", "mma:phases=4"}) expect_right(text + " math=fast", pin);
+  expect_right("conv f32 n=1 c=3 h=4 w=5 k=2 r=2 s=5 pad=0:1x3 upsample=2x3 mode=flip layout=nchw math=fast",
+               "phases=6");
+}
+
+TEST_P(Kernels, AFilterGradientOnTheCopyEngine) {
+  expect_right("conv f16 n=3 c=64 h=9 w=11 k=40 r=3 s=3 pad=1 kind=wgrad", "hopper", 6);
+  expect_right("conv bf16 n=2 c=128 d=3 h=7 w=6 k=20 t=2 r=1 s=2 stride=1x2x2 kind=wgrad beta=1", "hopper:cluster=2x2");
+}
+
+TEST_P(Kernels, ASplitSumInOneKernel) {
+  for (const char* family : {"mma", "simt"}) {
+    const std::string text = "gemm f16 m=70 n=40 k=500 batch=2 beta=1 epilogue=bias+relu",
+                      pin = fmt::format("{}:split=4,serial=1", family);
+    EXPECT_EQ(propose(request_for(device(), text, pin)).candidates[0].recipe().passes.size(), 1);
+    expect_right(text, pin);
+  }
+}
+
 TEST_P(Kernels, PinsAsPyCutlassUsersWriteThem) {
   if (device().target().sm < 80) GTEST_SKIP() << "four such stages need more shared memory";
   expect_right("conv f16 n=1 c=128 h=14 w=14 k=128 r=3 s=3 pad=1 out=f32",

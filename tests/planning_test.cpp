@@ -92,6 +92,22 @@ TEST(Planning, AlignedSlicesStayOnTheFastPath) {
   EXPECT_EQ(Pin(propose(request).candidates[0].name).family(), "hopper");
 }
 
+TEST(Planning, PhasesSpareTheArithmeticThatWouldBeWasted) {
+  const auto share = [](const char* text) {
+    const Request request = request_for(emulator(), text);
+    const Candidate candidate = propose(request).candidates[0];
+    const Pin name(candidate.name);
+    double multiplied = 0;
+    for (const Pass& pass : candidate.recipe().passes)
+      multiplied += 2.0 * double(pass.work.units * pass.work.steps) * pass.work.fill * name.get("tile", 0, 0) *
+                    name.get("tile", 0, 1) * name.get("tile", 0, 2);
+    return multiplied / request.problem.flops();
+  };
+  EXPECT_NEAR(share("conv f16 n=32 c=128 h=56 w=56 k=128 r=3 s=3 pad=1 stride=2 kind=dgrad"), 1, 1e-6);
+  EXPECT_NEAR(share("conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2"), 1, 1e-6);
+  EXPECT_NEAR(share("conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2 math=fast"), 1 / 2.25, 1e-6);
+}
+
 TEST(Planning, ACapSaysWhyAWorkspaceWasNeeded) {
   Request request = request_for(emulator(), "gemm f16 m=64 n=35 k=64 layout=nt", "hopper");
   request.max_workspace = 0;

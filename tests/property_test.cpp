@@ -62,6 +62,29 @@ TEST_P(Property, OtherFamiliesMatchTheReference) {
     EXPECT_THAT(fuzz(40, target, {"mma", "simt", "direct", "hopper"}), ::testing::SizeIs(::testing::Ge(3))) << target;
 }
 
+/// Eight products of a 20-bit and a 1-bit integer still sum exactly in f32.
+TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
+  int lost = 0;
+  holds(6, [&] {
+    const auto draw = [](int limit) {
+      return *rc::gen::container<Values>(
+          64, rc::gen::cast<double>(rc::gen::resize(100, rc::gen::inRange(1 - limit, limit))));
+    };
+    const bool wide_first = *rc::gen::arbitrary<bool>();
+    const Values a = draw(wide_first ? 1 << 20 : 2), b = draw(wide_first ? 2 : 1 << 20);
+    Values d(64);
+    for (size_t i = 0; i < 512; ++i) d[i / 8] += a[i / 64 * 8 + i % 8] * b[i % 8 * 8 + i / 8 % 8];
+    const auto product = [&](const char* type) {
+      return run_on(device(), request_for(device(), fmt::format("gemm {} m=8 n=8 k=8", type), "tile=64x64x16"),
+                    {{"a", a}, {"b", b}})["d"];
+    };
+    RC_ASSERT(product("f32") == d);
+    RC_ASSERT(product("tf32x3") == d);
+    lost += product("tf32") != d;
+  });
+  EXPECT_GT(lost, 0);
+}
+
 TEST_P(Property, TheTwoReferencesAgree) {
   holds(60, [&] {
     const Problem problem = random_problem(false);

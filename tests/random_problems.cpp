@@ -4,6 +4,7 @@
 
 #include "core/operands.hpp"
 #include "core/types.hpp"
+#include "families/phases.hpp"
 
 namespace ws::test {
 namespace {
@@ -37,20 +38,23 @@ void draw_windows(Problem& p, bool for_hopper) {
   if (p.is_pool()) {
     p.c = extent(40, one_in(2)), p.ceil = one_in(2), p.zero_border = one_in(2);
   } else {
-    p.kind = among({Kind::fprop, Kind::fprop, Kind::fprop, Kind::dgrad, for_hopper ? Kind::fprop : Kind::wgrad});
+    p.kind = among({Kind::fprop, Kind::fprop, Kind::fprop, Kind::dgrad, Kind::dgrad, Kind::wgrad});
+    p.fast_math = one_in(2);
     p.flip = one_in(4);
     p.groups = !for_hopper && one_in(3) ? between(2, 4) : 1;
     const i64 most = for_hopper ? 104 : 48 / p.groups;
     p.c = p.groups * (one_in(6) ? between(1, 7) : extent(most, for_hopper)), p.k = p.groups * extent(most, for_hopper);
+    if (for_hopper && p.kind == Kind::wgrad) p.c = 64 * between(1, 2), p.flip = false;
     if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(48, one_in(2)), 1L);
   }
-  const bool strided = one_in(for_hopper ? 4 : 2) && !(for_hopper && p.kind == Kind::dgrad);
+  const bool strided = one_in(for_hopper && p.kind != Kind::dgrad ? 4 : 2),
+             upsampled = p.op == Op::conv && p.kind == Kind::fprop && one_in(4);
   for (int i = 3 - p.rank; i < 3; ++i) {
     Axis& a = p.axes[i];
     a.window = between(1, p.rank == 3 ? 3 : p.is_pool() ? 7 : 4);
     a.stride = strided ? between(1, 3) : 1;
-    a.dilation = one_in(4) ? between(2, 3) : 1;
-    a.upsample = !for_hopper && p.op == Op::conv && p.kind == Kind::fprop && one_in(6) ? between(2, 3) : 1;
+    a.dilation = one_in(upsampled ? 12 : 4) ? between(2, 3) : 1;
+    a.upsample = upsampled ? between(1, p.rank == 3 ? 2 : 3) : 1;
     a.before = between(0, 3);
     a.after = one_in(3) ? between(-1, 3) : a.before;
     a.size = std::max(between(1, p.rank == 3 ? 6 : p.rank == 2 ? 18 : 90), a.reach() - a.before - a.after);
@@ -87,7 +91,9 @@ void draw_strides(Problem& p, bool for_hopper) {
 
 std::string random_hopper_pin(const Problem& problem) {
   const i64 warps = among({4, 4, 8, 12}), tile_m = 16 * warps * among({1, 1, 2, 4});
-  const char* load = problem.op == Op::gemm ? "matrix" : among({"im2col", "halo", "halo", "matrix"});
+  const char* load = problem.op == Op::gemm        ? "matrix"
+                     : problem.kind == Kind::wgrad ? "wgrad"
+                                                   : among({"im2col", "halo", "halo", "matrix"});
   std::string pin =
       fmt::format("hopper:load={},tile={}x{}x{},warps={}x1x1,teams={},cluster={}x{},stages={},swizzle={},split={}",
                   load, tile_m, 16 * (one_in(2) ? among<i64>({1, 2, 4, 8, 16}) : between(1, 16)),
@@ -106,10 +112,11 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "direct" && !problem.is_pool())
     return fmt::format("direct:alignment={},pixels={}", alignment, between(1, 5));
   if (family == "direct") return fmt::format("direct:alignment={},sharers={}", alignment, among({1, 1, 2, 8, 32}));
-  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}", family,
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}{}", family,
                      among({16, 32, 64, 128}), among({16, 32, 64, 128}),
                      widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}), among({1, 2, 4}),
-                     between(2, 4), alignment, between(1, 4), one_in(4) ? between(2, 11) : 1);
+                     between(2, 4), alignment, between(1, 4), one_in(3) ? between(2, 11) : 1,
+                     one_in(3) ? ",serial=1" : "");
 }
 
 }  // namespace
@@ -134,6 +141,7 @@ std::optional<Candidate> random_candidate(Request request, const std::string& fa
   constexpr int kTries = 40;
   for (int i = 0; i < kTries; ++i) {
     request.pin = Pin(random_pin(request.problem, family));
+    if (one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
     try {
       return propose(request).candidates.front();
     } catch (const InputError&) {

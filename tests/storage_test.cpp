@@ -2,6 +2,7 @@
 #include <sqlite3.h>
 
 #include <atomic>
+#include <thread>
 
 #include "support.hpp"
 #include "tune/choice.hpp"
@@ -147,6 +148,36 @@ TEST_F(Storage, ACacheThatOthersCanWriteToIsNotUsed) {
   fs::permissions(home_.path() / "kernels", fs::perms::all);
   compile_cached(compiler, {"k", "a"});
   EXPECT_EQ(compiler.compiles, 2);
+}
+
+TEST_F(Storage, TheCacheDropsWhatWasUsedLongestAgoAtItsCap) {
+  setenv("WARPSMITH_CACHE_SIZE", "20K", 1);
+  const CountingCompiler compiler;
+  for (int i = 0; i < 100; ++i) {
+    compile_cached(compiler, {"k", "in constant use"});
+    compile_cached(compiler, {"k", std::string(1000 + i, 'x')});
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));  // files' times are coarse
+  }
+  unsetenv("WARPSMITH_CACHE_SIZE");
+  size_t bytes = 0;
+  for (const auto& entry : fs::directory_iterator(home_.path() / "kernels")) bytes += entry.file_size();
+  EXPECT_THAT(bytes, AllOf(::testing::Gt(10 << 10), ::testing::Le(20 << 10)));
+  EXPECT_EQ(compiler.compiles, 101);
+}
+
+TEST_F(Storage, ProblemsThatDifferInOneFieldHaveRecordsOfTheirOwn) {
+  std::set<std::string> keys;
+  const auto changes = split_words(
+      "n=3 c=126 pad=1 pad=0:1 stride=2 dilation=2 groups=2 kind=dgrad mode=flip layout=nchw out=f32 epilogue=relu "
+      "align=2 math=fast upsample=2 strides_x=99999x999x128x1");
+  for (const std::string_view change : changes) {
+    std::map<std::string, std::string> fields{{"n", "2"}, {"c", "128"}, {"h", "7"}, {"w", "7"},
+                                              {"k", "8"}, {"r", "3"},   {"s", "3"}};
+    fields[std::string(split(change, '=')[0])] = split(change, '=')[1];
+    keys.insert(tuning_key(make_problem("conv", "f16", {fields.begin(), fields.end()})));
+  }
+  keys.insert(tuning_key(parse_problem("conv f16 n=2 c=128 h=7 w=7 k=8 r=3 s=3")));
+  EXPECT_EQ(keys.size(), changes.size() + 1);
 }
 
 TEST_F(Storage, CompilingWorksWithNowhereToCache) {

@@ -42,7 +42,11 @@ class WARPSMITH_API Plan {
   const Problem& problem() const;
   /// The kernel's full name, which as Options::kernel selects it again.
   const std::string& kernel() const;
+  /// The same in CUTLASS's style, which also selects it in `warpsmith profile --kernels`. Pooling has none.
+  std::string cutlass_name() const;
   std::size_t workspace_bytes() const;
+  /// Its GPU's number, or kEmulator.
+  int device() const;
 
   /// Launches on `stream`. It neither allocates device memory nor synchronises, so a CUDA graph can capture it.
   /// The result may be exactly `c`, `residual` or `gate`; any other overlap with an output is refused.

@@ -10,6 +10,7 @@ enum class Load : u8 {
   matrix,  ///< A is a matrix.
   im2col,  ///< The copy engine gathers A once per filter tap.
   halo,    ///< A patch of the image and its border are loaded once; each tap is a shifted view of it.
+  wgrad,   ///< As im2col, but pixels are the terms of the sum, and taps and channels the rows.
 };
 
 struct Config {
@@ -111,6 +112,7 @@ struct Params {
   Axis axes[3];                     ///< d, h, w
   Vector vectors[3];                ///< bias, scale, row_bias
   Scalars<float> scalars;
+  Divisor channels;  ///< rows that each tap takes, for the wgrad loader
 };
 
 template <int Maps>

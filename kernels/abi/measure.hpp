@@ -6,13 +6,27 @@ namespace ws::measure {
 
 constexpr int kThreads = 128;
 
+enum class Values : u8 {
+  integers,    ///< uniform over the integers from `first` to `second`
+  uniform,     ///< from `first` to `second`
+  normal,      ///< with mean `first` and deviation `second`
+  sequential,  ///< from `first`, in steps of `second`
+  identity,    ///< 1 on the diagonal of rows that are `pitch` long, and 0 elsewhere
+};
+
+struct Distribution {
+  Values values = Values::normal;
+  float first = 0, second = 1;
+  float grain = 0;  ///< unless it is 0, values are rounded to multiples of it
+};
+
 struct FillArguments {
   Address to = 0;
   i64 count = 0;
   u64 seed = 0;
   Type type = Type::f16;
-  bool integers = false;  ///< uniform over the integers from `low` to `high`; else normal, with deviation `high`
-  float low = 0, high = 0;
+  Distribution distribution;
+  i64 pitch = 1;
 };
 
 struct Mismatches {

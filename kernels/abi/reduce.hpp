@@ -11,6 +11,9 @@ struct Config {
 
 constexpr int kThreads = 128;
 
+/// The columns that a thread takes. Rows of partial sums are padded to a multiple of 8.
+WS_INLINE constexpr int run_of(const ResultForm& form) { return form.along_rows ? 8 : form.vector; }
+
 template <class Real>
 struct Arguments {
   Address partials = 0;  ///< [slices, batches, rows, pitch]

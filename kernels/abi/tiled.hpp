@@ -15,6 +15,7 @@ struct Config {
   int stages = 2;
   SourceForm a, b;
   ResultForm result;
+  bool serial = false;  ///< of the blocks that split a sum, the last to finish adds it up
 };
 
 /// One operand's part of a stage. Rows are padded by 16 bytes, which puts eight in a row in different banks.
@@ -50,6 +51,9 @@ struct Arguments {
   TileOrder order;
   Source a, b;
   Result<Real> result;
+  /// For a serial split: [tiles, slices] of 8 bytes, and [tiles, slices, tile_m, tile_n] of sums.
+  Address flags = 0, partials = 0;
+  int slices = 1;
 };
 
 }  // namespace ws::tiled

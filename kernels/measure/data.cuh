@@ -34,16 +34,25 @@ WS_DEVICE u64 scramble(u64 x) {
   return x ^ x >> 31;
 }
 
-WS_DEVICE void run(const FillArguments& args) {
-  for (i64 i = first_item(); i < args.count; i += all_threads()) {
-    const u64 random = scramble(scramble(args.seed) + u64(i) * 0x9e3779b97f4a7c15);
-    double v = 0;
-    if (args.integers) {
-      v = args.low + double((random >> 32) * u64(args.high - args.low + 1) >> 32);
-    } else {
+WS_DEVICE double value_at(const FillArguments& args, i64 i) {
+  const Distribution& d = args.distribution;
+  const u64 random = scramble(scramble(args.seed) + u64(i) * 0x9e3779b97f4a7c15);
+  switch (d.values) {
+    case Values::integers: return d.first + double((random >> 32) * u64(d.second - d.first + 1) >> 32);
+    case Values::uniform: return d.first + double(d.second - d.first) * double(random >> 11) * 0x1p-53;
+    case Values::sequential: return d.first + double(d.second) * double(i);
+    case Values::identity: return i / args.pitch % args.pitch == i % args.pitch ? 1 : 0;
+    default:
       const float radius = sqrtf(-2 * logf(float((random >> 40) + 1) * 0x1p-24F));
-      v = double(args.high * radius) * cosf(float(u32(random)) * 0x1p-32F * 6.2831853F);
-    }
+      return d.first + double(d.second * radius) * cosf(float(u32(random)) * 0x1p-32F * 6.2831853F);
+  }
+}
+
+WS_DEVICE void run(const FillArguments& args) {
+  const double grain = args.distribution.grain;
+  for (i64 i = first_item(); i < args.count; i += all_threads()) {
+    double v = value_at(args, i);
+    if (grain != 0 && magnitude(v / grain) < 0x1p52) v = double(i64(v / grain + (v < 0 ? -0.5 : 0.5))) * grain;
     store_bits(args.type, args.to, i, to_bits(args.type, v));
   }
 }

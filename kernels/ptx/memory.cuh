@@ -22,6 +22,25 @@ WS_DEVICE void store_shared(u32 to, const T& value) {
   *static_cast<T*>(__cvta_shared_to_generic(to)) = value;
 }
 
+/// Orders this thread's accesses, as the whole GPU sees them.
+WS_DEVICE void fence_gpu() { asm volatile("fence.sc.gpu;" ::: "memory"); }
+
+/// Words that blocks may read and write at the same time.
+WS_DEVICE u64 load_flag(Address from) {
+  u64 value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+WS_DEVICE void store_flag(Address to, u64 value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+/// True for the one caller that found `value` there.
+WS_DEVICE bool clear_flag_if(Address flag, u64 value) {
+  u64 found;
+  asm volatile("atom.relaxed.gpu.global.cas.b64 %0, [%1], %2, 0;" : "=l"(found) : "l"(flag), "l"(value) : "memory");
+  return found == value;
+}
+
 /// Loads four 8x8 matrices of 16-bit values. Lane i gives the address of row i % 8 of matrix i / 8.
 template <bool Transposed = false>
 WS_DEVICE void load_matrices(u32 (&r)[4], u32 row) {

@@ -7,7 +7,6 @@
 #include "device/compile.hpp"
 #include "jit/sources.hpp"
 #include "tune/choice.hpp"
-#include "tune/trials.hpp"
 
 namespace ws {
 namespace {
@@ -146,17 +145,15 @@ Plan make_plan(std::shared_ptr<Device> device, const Request& request) {
   return {std::move(device), request.problem, candidate};
 }
 
-void preload(Device& device, std::span<const Request> requests) {
+void preload(Device& device, std::span<const Request> requests, Observer& observer) {
   const std::shared_ptr<const Stock> stock = store().get();
   std::vector<Candidate> candidates;
   for (const Request& request : requests) candidates.push_back(preferred(*stock, request));
+  Loader loader(device, *stock);
   const std::vector<KernelSource> sources = sources_of(candidates);
-  std::vector<std::shared_ptr<const Kernel>> kernels(sources.size());
-  parallel_for(sources.size(), [&](size_t i) {
-    Loader loader(device, *stock);
-    loader.load(sources[i]);
-    kernels[i] = device.kernel(sources[i]);
-  });
+  for (const KernelSource& source : sources) loader.load(source);
+  std::vector<std::shared_ptr<const Kernel>> kernels = compile_all(device, candidates, observer);
+  for (size_t i = 0; i < sources.size(); ++i) kernels[i] = device.kernel(sources[i]);  // to meet any error
   store().change([&](Stock& next) {
     for (const Candidate& candidate : candidates) next.preloaded_names.insert(candidate.name);
     next.preloaded.insert(kernels.begin(), kernels.end());

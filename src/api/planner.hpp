@@ -2,6 +2,7 @@
 #pragma once
 #include "api/plan.hpp"
 #include "core/system.hpp"
+#include "tune/trials.hpp"
 
 namespace ws {
 
@@ -10,7 +11,7 @@ namespace ws {
 Plan make_plan(std::shared_ptr<Device> device, const Request& request);
 
 /// Compiles the plans' kernels on all cores, even while compiling is off, and keeps them loaded.
-void preload(Device& device, std::span<const Request> requests);
+void preload(Device& device, std::span<const Request> requests, Observer& observer);
 
 /// Reads the whole bundle into memory. Throws InputError if it is damaged.
 void load_bundle(const fs::path& folder);

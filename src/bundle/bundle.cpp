@@ -124,7 +124,7 @@ std::optional<Candidate> best_held(const Request& request, const std::set<std::s
       // The order of tiles and the count of slices are run-time arguments, which may suit this size better.
       const Pin whole(name), compiled = whole.without("swizzle").without("split");
       for (const Pin& pin :
-           {compiled, whole.without("swizzle"), compiled.with("split", 1), compiled.with("split", 2)}) {
+           {compiled, whole.without("swizzle"), compiled.with("split", {1}), compiled.with("split", {2})}) {
         Request pinned = request;
         pinned.pin = pin;
         for (Candidate& candidate : offers(pinned).candidates)

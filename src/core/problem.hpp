@@ -2,6 +2,7 @@
 #pragma once
 #include <array>
 #include <cstddef>
+#include <string_view>
 #include <vector>
 
 #include "abi/chain.hpp"
@@ -10,6 +11,7 @@ namespace ws {
 
 enum class Op : u8 { gemm, conv, maxpool, avgpool };
 enum class Kind : u8 { fprop, dgrad, wgrad };
+constexpr std::array<std::string_view, 3> kKindNames{"fprop", "dgrad", "wgrad"};
 
 /// The place of an operand in a call. `first` and `second` are a and b; x and w; y and w (dgrad); x and y (wgrad).
 enum Slot : int {

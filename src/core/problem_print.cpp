@@ -66,7 +66,7 @@ class Printer {
     per_axis("dilation", "1", [](const Axis& a) { return a.dilation; });
     per_axis("upsample", "1", [](const Axis& a) { return a.upsample; });
     add_unless(p_.groups == 1, "groups", p_.groups);
-    add_unless(p_.kind == Kind::fprop, "kind", p_.kind == Kind::dgrad ? "dgrad" : "wgrad");
+    add_unless(p_.kind == Kind::fprop, "kind", kKindNames[size_t(p_.kind)]);
     add_unless(!p_.flip, "mode", "flip");
     add_unless(!p_.ceil, "ceil", 1);
     add_unless(p_.zero_border == (p_.op == Op::avgpool), "border", p_.zero_border ? "zero" : "skip");

@@ -46,12 +46,28 @@ struct Pass {
     MapSpec spec;
   };
 
+  /// For a kernel that works in tiles. It is for explaining and predicting, and no launch reads it.
+  struct Work {
+    i64 units = 0;    ///< tiles, times slices
+    i64 steps = 0;    ///< of a unit's sum
+    double fill = 1;  ///< the share of their multiplies that falls inside the product
+  };
+
   KernelSource source;
   Grid grid;
+  Work work;
   std::vector<std::byte> arguments;
   std::vector<Pointer> pointers;
   std::vector<Map> maps;
 };
+
+/// For an Address among a pass's arguments, which are bytes.
+inline void add_to_address(std::byte* field, Address added) {
+  Address address = 0;
+  std::memcpy(&address, field, sizeof(address));
+  address += added;
+  std::memcpy(field, &address, sizeof(address));
+}
 
 constexpr size_t kMaxArgumentBytes = 4096;
 
@@ -66,6 +82,8 @@ class PassBuilder {
   void bind(const TensorMap& field, Slot slot, const MapSpec& spec) {
     pass_.maps.push_back({offset_of(&field), slot, spec});
   }
+
+  void describe(const Pass::Work& work) { pass_.work = work; }
 
   Pass finish(KernelSource source, const Grid& grid, size_t bytes = sizeof(Arguments)) {
     pass_.source = std::move(source);

@@ -17,8 +17,8 @@
 namespace ws {
 namespace {
 
-bool write_through(const fs::path& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
+bool write_through(const fs::path& path, std::string_view contents, std::ios::openmode mode = std::ios::trunc) {
+  std::ofstream file(path, std::ios::binary | mode);
   file.write(contents.data(), std::streamsize(contents.size()));
   file.close();
   return file.good();
@@ -65,6 +65,23 @@ void write_file(const fs::path& path, std::string_view contents) {
   const std::string cause = system_error_text();
   fs::remove(aside, error);
   throw failure("cannot write {}: {}", path.string(), cause);
+}
+
+void append_file(const fs::path& path, std::string_view contents) {
+  if (!write_through(path, contents, std::ios::app))
+    throw failure("cannot write {}: {}", path.string(), system_error_text());
+}
+
+void require_writable(const fs::path& path, const std::vector<std::string>& inputs) {
+  std::error_code ignored;
+  for (const std::string& input : inputs)
+    if (fs::equivalent(path, input, ignored)) throw bad_input("{} is also an input. Name another file.", path.string());
+  const fs::path folder = fs::absolute(path, ignored).parent_path();
+  if (!fs::is_directory(folder, ignored))
+    throw bad_input("cannot write {}: there is no folder {}", path.string(), folder.string());
+  if (fs::is_directory(path, ignored)) throw bad_input("cannot write {}: it is a folder", path.string());
+  if (access((fs::exists(path, ignored) ? path : folder).c_str(), W_OK) != 0)
+    throw bad_input("cannot write {}: {}", path.string(), system_error_text());
 }
 
 size_t usable_cores() {

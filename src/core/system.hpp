@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace ws {
 
@@ -24,6 +25,11 @@ std::string read_file(const fs::path& path, size_t limit = SIZE_MAX);
 
 /// Writes beside `path` and renames, so that no reader or crash ever meets half a file.
 void write_file(const fs::path& path, std::string_view contents);
+
+void append_file(const fs::path& path, std::string_view contents);
+
+/// Throws InputError now, if writing that file after some long work would fail, or would replace one of its inputs.
+void require_writable(const fs::path& path, const std::vector<std::string>& inputs = {});
 
 size_t usable_cores();
 

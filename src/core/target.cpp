@@ -34,6 +34,13 @@ const std::vector<KnownTarget>& known_targets() {
 
 std::string Target::architecture() const { return fmt::format("sm_{}{}", sm, sm == 90 ? "a" : ""); }
 
+int Target::resident_blocks(int threads, int registers, int shared_bytes) const {
+  constexpr int kRegisters = 65536, kReserved = 1024;
+  return std::max(
+      1, std::min({threads_per_multiprocessor() / threads, kRegisters / (threads * round_up(std::max(registers, 1), 8)),
+                   (shared_per_block + kReserved) / (shared_bytes + kReserved), threads_per_multiprocessor() / 64}));
+}
+
 double Target::tensor_rate(Type type) const {
   const bool full_f64 = sm == 80 || sm == 90 || sm == 100;
   const double half = sm == 100 ? 4096 : sm == 90 ? 2048 : sm == 80 ? 1024 : 512;
@@ -56,11 +63,11 @@ double Target::scalar_rate(Type type) const {
   return sm <= 80 || is_integer(type) ? 64 : 128;
 }
 
-double Target::roofline_us(const Problem& problem) const {
-  const double rate = std::max(tensor_rate(problem.dtype), scalar_rate(problem.dtype));
-  return 1e-3 * std::max(problem.flops() / (2 * rate * multiprocessors * sustained_ghz()),
-                         bytes_moved(problem) / sustained_gbps());
+double Target::sustained_tflops(Type type) const {
+  return 2e-3 * std::max(tensor_rate(type), scalar_rate(type)) * multiprocessors * sustained_ghz();
 }
+
+double Target::memory_us(const Problem& problem) const { return 1e-3 * bytes_moved(problem) / sustained_gbps(); }
 
 std::optional<Target> known_model(std::string_view name) {
   for (const KnownTarget& known : known_targets())

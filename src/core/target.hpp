@@ -19,6 +19,10 @@ struct Target {
   /// NVRTC's name for it.
   std::string architecture() const;
 
+  int threads_per_multiprocessor() const { return sm == 75 ? 1024 : sm == 80 || sm == 90 || sm == 100 ? 2048 : 1536; }
+  /// How many such blocks fit on a multiprocessor at once.
+  int resident_blocks(int threads, int registers, int shared_bytes) const;
+
   /// Multiply-adds that a multiprocessor does per clock, on tensor cores or without; 0 if it has none for the type.
   double tensor_rate(Type type) const;
   double scalar_rate(Type type) const;
@@ -27,8 +31,14 @@ struct Target {
   double sustained_ghz() const { return 0.75 * clock_ghz; }
   double sustained_gbps() const { return 0.9 * memory_gbps; }
 
+  double sustained_tflops(Type type) const;
+
   /// The least time in which the problem's arithmetic can be done and its bytes moved, at those rates.
-  double roofline_us(const Problem& problem) const;
+  double roofline_us(const Problem& problem) const { return std::max(arithmetic_us(problem), memory_us(problem)); }
+  double arithmetic_us(const Problem& problem) const {
+    return 1e-6 * problem.flops() / sustained_tflops(problem.dtype);
+  }
+  double memory_us(const Problem& problem) const;
 };
 
 /// A model (h100, a100, ...) or an architecture (sm_89), which stands for a common card of it.

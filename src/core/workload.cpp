@@ -105,8 +105,9 @@ void add_rows(std::vector<Row>& rows, const Header& header, const TableRow& sour
     else if (!column.empty()) keys.emplace_back(column, value);
   }
   if (row.count < 0) throw bad_input("count={} is negative. It is the row's weight in totals.", row.count);
-  for (const RangePoint& point : expand_ranges(keys)) {
-    if (rows.size() == kMaxRows) throw bad_input("there are over {} rows. Split the file.", kMaxRows);
+  const std::vector<RangePoint> points = expand_ranges(keys);
+  if (rows.size() + points.size() > kMaxRows) throw bad_input("there are over {} rows. Split the file.", kMaxRows);
+  for (const RangePoint& point : points) {
     rows.push_back({point.label.empty() ? row.name : fmt::format("{}@{}", row.name, point.label),
                     make_problem(op, dtype, point.keys), row.count});
   }

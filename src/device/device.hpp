@@ -54,6 +54,8 @@ class Queue {
   virtual void set(Address to, u8 value, size_t bytes) = 0;
   virtual void wait() = 0;
   virtual std::unique_ptr<Graph> record(const std::function<void()>& launches) = 0;
+  /// Between an event before the launches and one after them. It waits.
+  virtual double time_us(const std::function<void()>& launches) = 0;
 };
 
 /// All its functions are thread-safe.
@@ -63,8 +65,9 @@ class Device {
   virtual ~Device() = default;
 
   const Target& target() const { return target_; }
-  /// The emulator computes results, never times.
-  virtual bool is_emulator() const = 0;
+  /// A GPU's number. The emulator has none: it computes results, never times.
+  virtual std::optional<int> ordinal() const = 0;
+  bool is_emulator() const { return !ordinal(); }
   std::string name() const { return is_emulator() ? "emulator of " + target_.name : target_.name; }
 
   /// Compiles and loads, unless that has been done. Sets `seconds`, if given, to the time that compiling took.
@@ -117,6 +120,9 @@ class Buffer {
 
 /// GPU number `ordinal`, or for -1 that of the calling thread's context, else the first. Devices live for good.
 Device& gpu(int ordinal = -1);
+int gpu_count();
+/// The CUDA version that the driver is for, as "13.0".
+std::string driver_version();
 
 /// An emulator of `target`. The seed picks the order in which blocks, warps and copies take their turns.
 std::shared_ptr<Device> make_emulator(const Target& target, u64 seed = 0);

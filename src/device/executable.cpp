@@ -21,12 +21,8 @@ void Executable::run(const Addresses& addresses, Stream stream, bool dependent) 
   for (size_t i = 0; i < kernels_.size(); ++i) {
     const Pass& pass = recipe_.passes[i];
     std::memcpy(arguments.data(), pass.arguments.data(), pass.arguments.size());
-    for (const Pass::Pointer& pointer : pass.pointers) {
-      Address address = 0;
-      std::memcpy(&address, &arguments[pointer.offset], sizeof(address));
-      address += addresses[pointer.slot];
-      std::memcpy(&arguments[pointer.offset], &address, sizeof(address));
-    }
+    for (const Pass::Pointer& pointer : pass.pointers)
+      add_to_address(&arguments[pointer.offset], addresses[pointer.slot]);
     for (const Pass::Map& map : pass.maps) {
       const TensorMap encoded = device_->encode(map.spec, addresses[map.slot] + map.spec.base);
       std::memcpy(&arguments[map.offset], &encoded, sizeof(encoded));

@@ -4,6 +4,7 @@
 
 #include "core/operands.hpp"
 #include "core/problem_text.hpp"
+#include "families/phases.hpp"
 
 namespace ws {
 namespace {
@@ -17,6 +18,19 @@ Proposal ask(const Family& family, const Request& request) {
   return family.propose(request);
 }
 
+Proposal ask_all(const Request& request) {
+  Proposal all;
+  for (const Family* family : kFamilies) {
+    if (!request.pin.family().empty() && request.pin.family() != family->name) continue;
+    Proposal proposal = ask(*family, request);
+    std::move(proposal.candidates.begin(), proposal.candidates.end(), std::back_inserter(all.candidates));
+    for (const std::string& refusal : proposal.refusals)
+      all.refusals.push_back(fmt::format("{}: {}", family->name, refusal));
+  }
+  sort_by_cost(all.candidates);
+  return all;
+}
+
 }  // namespace
 
 Proposal offers(const Request& request) {
@@ -28,14 +42,21 @@ Proposal offers(const Request& request) {
   if (!pinned.empty() && !(empty && pinned == kNoKernel)) parse_word("kernel family", pinned, names);
   if (empty) return {.candidates = {{std::string(kNoKernel), 0, [] { return Recipe{}; }}}};
 
-  Proposal all;
-  for (const Family* family : kFamilies) {
-    if (!pinned.empty() && pinned != family->name) continue;
-    Proposal proposal = ask(*family, request);
-    std::move(proposal.candidates.begin(), proposal.candidates.end(), std::back_inserter(all.candidates));
-    for (const std::string& refusal : proposal.refusals)
-      all.refusals.push_back(fmt::format("{}: {}", family->name, refusal));
-  }
+  const i64 phases = phase_count(request.problem);
+  if (const int asked = request.pin.get("phases", 1); asked != 1 && asked != phases)
+    return {.refusals = {fmt::format(
+                "phases is 1, or the product of a gradient's strides, or with math=fast of the upsampling: {} here",
+                phases)}};
+  Request whole = request;
+  whole.pin = request.pin.without("phases");
+  Proposal all = request.pin.get("phases", 1) == 1 ? ask_all(whole) : Proposal();
+  if (phases == 1) return all;
+
+  for (Candidate& candidate : all.candidates) candidate.name += ",phases=1";
+  if (request.pin.get("phases", int(phases)) == 1) return all;
+  const Proposal phased = propose_phases(request, ask_all);
+  all.candidates.insert(all.candidates.end(), phased.candidates.begin(), phased.candidates.end());
+  all.refusals.insert(all.refusals.end(), phased.refusals.begin(), phased.refusals.end());
   sort_by_cost(all.candidates);
   return all;
 }

@@ -1,12 +1,20 @@
 #include "families/packing.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "abi/packing.hpp"
 #include "core/error.hpp"
 #include "families/spelling.hpp"
+#include "families/views.hpp"
 
 namespace ws {
+
+Product upsampled(Product product) {
+  for (Slide& slide : product.slides) slide.size *= std::exchange(slide.factor, 1);
+  product.resample = Resample::none;
+  return product;
+}
 
 std::array<i64, 5> Packing::add(Factor& factor, Copy copy) {
   std::array<i64, 5> strides{0, 0, 0, copy.channels * bytes_of(product_.input), bytes_of(product_.input)};
@@ -37,13 +45,14 @@ void Packing::pack_matrix(Factor Product::*factor, bool along_outer) {
 
 Packing::Copy Packing::image_copy() const {
   const Factor& a = product_.a;
-  const auto& [d, h, w] = product_.slides;
+  const auto [d, h, w] = upsampled(product_).slides;
   return {a.slot,
           {a.outer.extents[0], d.size, h.size, w.size, a.depth.extents[3]},
           {product_.image_stride, d.pixel_stride, h.pixel_stride, w.pixel_stride, a.depth.strides[3]},
           0,
           w.size,
-          whole_chunks(a.depth.extents[3])};
+          whole_chunks(a.depth.extents[3]),
+          {product_.slides[0].factor, product_.slides[1].factor, product_.slides[2].factor}};
 }
 
 /// In the filter's stored order: a flipped one is still read backwards.
@@ -60,6 +69,7 @@ Packing::Copy Packing::filter_copy() const {
 
 // Only the fields that tensor maps are made from follow the copies.
 void Packing::use_image(const std::array<i64, 5>& strides) {
+  product_ = upsampled(product_);
   product_.image_stride = strides[0];
   for (int axis = 0; axis < 3; ++axis) product_.slides[axis].pixel_stride = strides[1 + axis];
   product_.a.depth.strides[3] = strides[4];
@@ -101,6 +111,11 @@ std::vector<Pass> Packing::passes() const {
   for (const Copy& copy : copies_) {
     const i64 per_pixel = std::min<i64>(copy.channels, 16 / element), chunks = ceil_div(copy.channels * element, 16L);
     const bool along_pixels = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4];
+    const bool repeats = copy.repeats != std::array<i64, 3>{1, 1, 1};
+    Alignment alignment(copy.strides[4] == element ? product_.align : element);
+    alignment.add(copy.extents[4] * element);
+    for (size_t i = 0; i < 4; ++i) alignment.add(copy.extents[i] > 1 ? copy.strides[i] : 0);
+    const bool whole = alignment.elements(1) == 16 && per_pixel * element == 16;
     PassBuilder<packing::Arguments> pass;
     packing::Arguments& args =
         pass.arguments = {.to = Address(copy.base),
@@ -113,13 +128,15 @@ std::vector<Pass> Packing::passes() const {
                           .width = int(copy.extents[3]),
                           .channels = int(copy.extents[4])};
     std::copy(copy.strides.begin(), copy.strides.end(), args.strides);
+    std::transform(copy.repeats.begin(), copy.repeats.end(), args.repeats, Divisor::of);
     pass.bind(args.from, copy.slot);
     pass.bind(args.to, kWorkspace);
     const KernelText text{
         .entry = "pack_operand",
         .includes = {"packing.cuh"},
         .space = "packing",
-        .config = fmt::format(".element = {}, .per_pixel = {}, .along_pixels = {}", element, per_pixel, along_pixels),
+        .config = fmt::format(".element = {}, .per_pixel = {}, .along_pixels = {}, .repeats = {}, .whole = {}", element,
+                              per_pixel, along_pixels, repeats, whole),
         .threads = packing::kThreads};
     passes.push_back(pass.finish(text.source(), {ceil_div(args.count, packing::kThreads), packing::kThreads}));
   }

@@ -7,6 +7,9 @@
 
 namespace ws {
 
+/// The same product, on an image whose pixels have been repeated beforehand.
+Product upsampled(Product product);
+
 class Packing {
  public:
   explicit Packing(Product product) : product_(std::move(product)) {}
@@ -18,6 +21,7 @@ class Packing {
 
   /// For a factor that is a plain matrix. With `along_outer`, m or n stays the contiguous axis.
   void pack_matrix(Factor Product::*factor, bool along_outer);
+  /// With any upsampling done.
   void pack_image();
   void pack_filter();
 
@@ -31,6 +35,7 @@ class Packing {
     Slot slot;
     std::array<i64, 5> extents, strides;  ///< of the source
     i64 origin, width, channels;          ///< of the copy; `channels` divides 16 bytes, or is a multiple
+    std::array<i64, 3> repeats{1, 1, 1};  ///< of each of the source's pixels, which `extents` count in
     i64 base = 0, bytes = 0;
   };
 

@@ -26,7 +26,9 @@ constexpr auto kFields = std::to_array<Field>({{"load", "halo"},
                                                {"sharers", "4"},
                                                {"pixels", "4"},
                                                {"swizzle", "8"},
-                                               {"split", "1"}});
+                                               {"split", "1"},
+                                               {"serial", "1"},
+                                               {"phases", "4"}});
 constexpr i64 kLargestValue = 1 << 16;
 
 const Field& field_named(std::string_view name) {
@@ -86,10 +88,15 @@ bool Pin::admits(const Pin& name) const {
          std::includes(name.fields_.begin(), name.fields_.end(), fields_.begin(), fields_.end());
 }
 
-Pin Pin::with(const std::string& field, int value) const {
+Pin Pin::with(const std::string& field, std::vector<i64> values) const {
   Pin pin = *this;
-  pin.fields_[field] = {value};
+  pin.fields_[field] = std::move(values);
   return pin;
+}
+
+Pin Pin::over(Pin base) const {
+  for (const auto& [field, values] : fields_) base.fields_[field] = values;
+  return base;
 }
 
 Pin Pin::without(const std::string& field) const {

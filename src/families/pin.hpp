@@ -12,7 +12,7 @@
 
 namespace ws {
 
-constexpr std::array<std::string_view, 3> kLoaderNames{"matrix", "im2col", "halo"};
+constexpr std::array<std::string_view, 4> kLoaderNames{"matrix", "im2col", "halo", "wgrad"};
 
 class Pin {
  public:
@@ -30,7 +30,9 @@ class Pin {
   /// Whether `name` has every value that this pin gives.
   bool admits(const Pin& name) const;
 
-  Pin with(const std::string& field, int value) const;
+  Pin with(const std::string& field, std::vector<i64> values) const;
+  /// This pin's fields, and `base`'s family and other fields.
+  Pin over(Pin base) const;
   Pin without(const std::string& field) const;
 
   bool has(const std::string& field) const { return fields_.contains(field); }

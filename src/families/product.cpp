@@ -146,6 +146,12 @@ Product Product::partial() const {
 
 size_t Product::partial_bytes(i64 slices) const { return slices * batch * m * partial_pitch(); }
 
+Pass::Work work_of(const Product& product, i64 tiles, std::array<int, 3> tile, i64 steps, i64 slices) {
+  const double useful = double(product.batch) * double(product.m) * double(product.n) * double(product.k);
+  return {tiles * slices, ceil_div(steps, slices),
+          useful / std::max(double(tiles) * double(steps) * tile[0] * tile[1] * tile[2], 1.0)};
+}
+
 Product lower_to_product(const Problem& problem) {
   const std::vector<Operand> operands = needed_operands(problem);
   Product product{.input = problem.dtype,

@@ -12,6 +12,7 @@
 
 #include "abi/views.hpp"
 #include "core/problem.hpp"
+#include "core/recipe.hpp"
 
 namespace ws {
 
@@ -69,11 +70,18 @@ struct Product {
 
   i64 packed_bytes = 0;  ///< at the start of the workspace
 
+  /// A's coordinates: (n, d, h, w) and (t, r, s, channel).
+  const Coordinates& pixels() const { return pixels_are_rows ? a.outer : a.depth; }
+  const Coordinates& taps() const { return pixels_are_rows ? a.depth : a.outer; }
+
   /// The same product, writing raw sums to the workspace, one slice after another.
   Product partial() const;
   i64 partial_pitch() const { return round_up(n, 8L) * bytes_of(sum_type(input)); }
   size_t partial_bytes(i64 slices) const;
 };
+
+/// `tiles` of this size, each of `steps` steps that are dealt out to `slices`.
+Pass::Work work_of(const Product& product, i64 tiles, std::array<int, 3> tile, i64 steps, i64 slices);
 
 Product lower_to_product(const Problem& problem);
 

@@ -26,7 +26,7 @@ Pass reduce_pass(const Product& product, i64 slices) {
   args.pitch = product.partial_pitch();
   args.slice_stride = product.batch * product.m * args.pitch;
   args.slices = int(slices);
-  args.runs = Divisor::of(product.n / form.vector);
+  args.runs = Divisor::of(ceil_div<i64>(product.n, reduce::run_of(form)));
   args.rows = Divisor::of(product.m);
   args.count = int(product.batch * product.m * args.runs.value);
   pass.bind(args.partials, kWorkspace);

@@ -48,6 +48,20 @@ struct Cut {
         tiles(product.batch * tiles_m * tiles_n) {}
 };
 
+i64 flag_bytes(const Cut& cut, i64 slices) { return round_up(8 * cut.tiles * slices, 256L); }
+
+size_t serial_bytes(const Cut& cut, const Config& c, i64 slices) {
+  return flag_bytes(cut, slices) + cut.tiles * slices * c.tile_m * c.tile_n * bytes_of(sum_type(c.input));
+}
+
+Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i64 slices) {
+  if (slices == 1) return "serial=1 adds up the slices of a split sum, so it needs split=2 or more";
+  if (const size_t needed = serial_bytes(cut, c, slices); needed > request.max_workspace)
+    return fmt::format("with split={} it needs {} bytes of workspace, over the cap of {}", slices, needed,
+                       request.max_workspace);
+  return std::nullopt;
+}
+
 int instruction_k(Type type) { return 32 / bytes_of(type); }
 
 /// The accesses that a thread makes to fetch one stage of an operand.
@@ -116,9 +130,9 @@ double estimate_us(const Product& product, const Option& option, const Target& t
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
-      "    .warps_m = {}, .warps_n = {}, .stages = {},\n    .a = {},\n    .b = {},\n    .result = {}",
+      "    .warps_m = {}, .warps_n = {}, .stages = {},\n    .a = {},\n    .b = {},\n    .result = {}, .serial = {}",
       spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages, spell(c.a),
-      spell(c.b), spell(c.result));
+      spell(c.b), spell(c.result), c.serial);
   return KernelText{
       .entry = fmt::format("{}_{}_{}x{}", c.tensor_cores ? "mma" : "simt", name_of(c.input), c.tile_m, c.tile_n),
       .includes = {"tiled.cuh", c.tensor_cores ? "mma/warp.cuh" : "mma/fma.cuh"},
@@ -141,6 +155,12 @@ Pass make_pass(const Product& product, const Option& option) {
   pass.bind(args.a.address, product.a.slot);
   pass.bind(args.b.address, product.b.slot);
   bind_result(pass, args.result, product, config.result);
+  if (config.serial) {
+    args.slices = option.slices, args.partials = flag_bytes(cut, option.slices);
+    pass.bind(args.flags, kWorkspace);
+    pass.bind(args.partials, kWorkspace);
+  }
+  pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const Layout layout(config);
   return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
 }
@@ -148,9 +168,9 @@ Pass make_pass(const Product& product, const Option& option) {
 std::string kernel_name(const Option& option) {
   const Config& c = option.config;
   const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", instruction_k(c.input)) : "";
-  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},{}alignment={},swizzle={},split={}",
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},{}alignment={},swizzle={},split={}{}",
                      c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages,
-                     instruction, option.alignment, option.swizzle, option.slices);
+                     instruction, option.alignment, option.swizzle, option.slices, c.serial ? ",serial=1" : "");
 }
 
 Refusal refuse_problem(const Request& request, bool tensor_cores) {
@@ -162,6 +182,7 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
   if (pin.get("instruction", 16, 0) != 16 || pin.get("instruction", 8, 1) != 8 ||
       pin.get("instruction", instruction_k(type), 2) != instruction_k(type))
     return fmt::format("the instruction for {} is 16x8x{}", name_of(type), instruction_k(type));
+  if (pin.get("serial", 1) != 1) return "serial is 1, or left out";
   if (pin.get("warps", 1, 2) != 1) return "warps do not divide k; use split";
   if (const int alignment = pin.get("alignment", 1);
       !std::has_single_bit(unsigned(alignment)) || alignment * bytes_of(type) > 16)
@@ -174,7 +195,10 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
 std::vector<Config> configs_for(const Request& request, const Product& product, bool tensor_cores, int alignment) {
   const Pin& pin = request.pin;
   const int element = bytes_of(product.input);
-  Config c{.input = product.input, .tensor_cores = tensor_cores, .async = request.target.sm >= 80};
+  Config c{.input = product.input,
+           .tensor_cores = tensor_cores,
+           .async = request.target.sm >= 80,
+           .serial = pin.has("serial")};
   c.a = form_of_a(product, alignment), c.b = form_of_b(product, alignment);
   const std::vector<int> depths =
       tensor_cores ? std::vector{64 / element, 128 / element, 32 / element} : std::vector{16};
@@ -203,10 +227,12 @@ Proposal propose(const Request& request) {
     const Cut cut(*product, config);
     for (const int slices :
          split_choices(request, *product, cut.tiles, cut.steps, 2L * request.target.multiprocessors)) {
-      config.result = slices > 1 ? partial : whole;
+      const bool two_passes = slices > 1 && !config.serial;
+      config.result = two_passes ? partial : whole;
       config.stages = request.pin.get("stages", config.async ? 3 : 2);
       Refusal refusal = refuse(config, request.target);
-      if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices, slices > 1);
+      if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices, two_passes);
+      if (!refusal && config.serial) refusal = refuse_serial(request, cut, config, slices);
       if (!first_refusal) first_refusal = refusal;
       if (refusal) continue;
       Option& option =
@@ -220,6 +246,8 @@ Proposal propose(const Request& request) {
   for (const Option& option : options) {
     const auto recipe = [product, option] {
       const auto make = product->input == Type::f64 ? make_pass<double> : make_pass<float>;
+      const Config& c = option.config;
+      if (c.serial) return Recipe{{make(*product, option)}, serial_bytes(Cut(*product, c), c, option.slices)};
       return split_recipe(*product, option.slices, option.slices > 1,
                           [&](const Product& part) { return make(part, option); });
     };
@@ -231,7 +259,7 @@ Proposal propose(const Request& request) {
 }  // namespace
 }  // namespace tiled
 
-const Family kMma{"mma", "tile warps stages instruction alignment swizzle split", tiled::propose<true>};
-const Family kSimt{"simt", "tile warps stages alignment swizzle split", tiled::propose<false>};
+const Family kMma{"mma", "tile warps stages instruction alignment swizzle split serial", tiled::propose<true>};
+const Family kSimt{"simt", "tile warps stages alignment swizzle split serial", tiled::propose<false>};
 
 }  // namespace ws

@@ -5,22 +5,6 @@
 namespace ws {
 namespace {
 
-/// Collects what a vector's size must divide. The lowest set bit of their OR is the largest power of two that does.
-class Alignment {
- public:
-  explicit Alignment(i64 bytes) : bits_(bytes) {}
-
-  void add(i64 bytes) { bits_ |= bytes; }
-  void add(const Coordinates& coordinates, int count = 4) {
-    for (int i = 0; i < count; ++i)
-      if (coordinates.extents[i] > 1) add(coordinates.strides[i]);
-  }
-  int elements(int element_bytes) const { return int(std::max((bits_ & -bits_) / element_bytes, 1L)); }
-
- private:
-  i64 bits_;
-};
-
 Index plain_index(const Coordinates& coordinates) { return coordinates.single_stride() ? Index::flat : Index::digits; }
 
 /// Sets the direction and width of the accesses, once the indices are known.

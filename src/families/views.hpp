@@ -5,6 +5,22 @@
 
 namespace ws {
 
+/// Collects what a vector's size must divide. The lowest set bit of their OR is the largest power of two that does.
+class Alignment {
+ public:
+  explicit Alignment(i64 bytes) : bits_(bytes) {}
+
+  void add(i64 bytes) { bits_ |= bytes; }
+  void add(const Coordinates& coordinates, int count = 4) {
+    for (int i = 0; i < count; ++i)
+      if (coordinates.extents[i] > 1) add(coordinates.strides[i]);
+  }
+  int elements(int element_bytes) const { return int(std::max((bits_ & -bits_) / element_bytes, 1L)); }
+
+ private:
+  i64 bits_;
+};
+
 /// The forms use vectors of at most `widest` elements.
 SourceForm form_of_a(const Product& product, int widest);
 SourceForm form_of_b(const Product& product, int widest);

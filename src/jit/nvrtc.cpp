@@ -73,6 +73,8 @@ Nvrtc::Nvrtc(const Target& target, Output output)
                "--no-cache"},
       output_(output) {}
 
+std::string Nvrtc::version() { return api().version; }
+
 std::string Nvrtc::identity() const {
   return fmt::format("nvrtc {} {} {}", api().version, int(output_), fmt::join(options_, " "));
 }

@@ -13,6 +13,8 @@ class Nvrtc final : public Compiler {
 
   explicit Nvrtc(const Target& target, Output output = Output::cubin);
 
+  static std::string version();
+
   std::string identity() const override;
   std::string expand(const KernelSource& source) const override;
   Binary compile(const std::string& expanded) const override;

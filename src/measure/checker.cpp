@@ -19,6 +19,14 @@ double product_error(const Problem& problem) {
   return problem.dtype == Type::tf32x3 ? 0x1p-19 : 0;
 }
 
+/// With math=fast, taps that were added together are rounded to the filter's type.
+double folding_error(const Problem& problem) {
+  const bool upsamples =
+      std::any_of(problem.axes.begin(), problem.axes.end(), [](const Axis& a) { return a.upsample > 1; });
+  if (!problem.fast_math || !upsamples || !is_half(problem.dtype)) return 0;
+  return problem.dtype == Type::f16 ? 0x1p-11 : 0x1p-8;
+}
+
 std::string place_of(const Operand& operand, i64 offset) {
   if (offset < 0) return fmt::format("{} elements before its start", -offset);
   if (offset >= operand.span()) return fmt::format("{} elements past its end", offset - operand.span() + 1);
@@ -37,7 +45,8 @@ std::string place_of(const Operand& operand, i64 offset) {
 
 expected::Rules rules_for(const Problem& problem, Data data) {
   expected::Rules rules{problem.dtype, problem.chain(), problem.scalars()};
-  rules.sum_error = (4 + std::sqrt(double(problem.terms()))) * rules.epsilon() + product_error(problem);
+  rules.sum_error =
+      (4 + std::sqrt(double(problem.terms()))) * rules.epsilon() + product_error(problem) + folding_error(problem);
   if (is_integer(problem.dtype)) rules.exact_below = infinity();
   else if (data == Data::integers) rules.exact_below = 2 / rules.epsilon();
   return rules;

@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "abi/measure.hpp"
 #include "core/error.hpp"
 
 namespace ws {
@@ -16,17 +15,15 @@ KernelSource data_kernel(const char* name, const char* arguments) {
                             name, arguments)};
 }
 
-void choose_values(measure::FillArguments& fill, const Problem& problem, Slot slot, Data data) {
-  fill.integers = data == Data::integers || is_integer(fill.type);
-  if (fill.integers) {
+Distribution distribution_for(const Problem& problem, const Operand& operand, Data data) {
+  if (data == Data::integers || is_integer(operand.type)) {
     // Among few values, nearly every window would hold the largest.
-    const float reach = data == Data::normal || problem.is_pool() ? 100 : 2;
-    fill.low = fill.type == Type::u8 ? 0 : -reach;
-    fill.high = fill.low + 2 * reach;
-  } else {
-    const bool weights = slot == kSecond && !is_fp8(fill.type);
-    fill.high = weights ? 1 / std::sqrt(float(std::max(problem.terms(), 1L))) : 1;
+    const float reach = data == Data::normal || problem.is_pool() ? 100 : 2,
+                low = operand.type == Type::u8 ? 0 : -reach;
+    return {measure::Values::integers, low, low + 2 * reach};
   }
+  const bool weights = operand.slot == kSecond && !is_fp8(operand.type);
+  return {measure::Values::normal, 0, weights ? 1 / std::sqrt(float(std::max(problem.terms(), 1L))) : 1};
 }
 
 std::vector<Operand> select(const Problem& problem, bool outputs) {
@@ -60,14 +57,17 @@ DataKernels::DataKernels(Device& device, Queue& queue)
       tallies_(device, measuring_grid(device, INT32_MAX).blocks * measure::kThreads * sizeof(measure::Mismatches)) {}
 
 void DataKernels::fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const {
+  for (const Operand& operand : set.operands())
+    if (!operand.is_output())
+      fill(set, operand, distribution_for(problem, operand, data), seed * kSlots + operand.slot);
+}
+
+void DataKernels::fill(const OperandSet& set, const Operand& operand, const Distribution& distribution,
+                       u64 seed) const {
   const Region region = set.region();
-  for (const Operand& operand : set.operands()) {
-    if (operand.is_output()) continue;
-    measure::FillArguments args{set.addresses()[operand.slot], operand.span(), seed * kSlots + operand.slot,
-                                operand.type};
-    choose_values(args, problem, operand.slot, data);
-    device_.launch({*fill_, measuring_grid(device_, args.count), &args, {&region, 1}, queue_.stream()});
-  }
+  measure::FillArguments args{set.addresses()[operand.slot],     operand.span(), seed, operand.type, distribution,
+                              std::max(operand.shape.back(), 1L)};
+  device_.launch({*fill_, measuring_grid(device_, args.count), &args, {&region, 1}, queue_.stream()});
 }
 
 DataKernels::Mismatches DataKernels::compare(const Operand& operand, const OperandSet& got, const OperandSet& low,

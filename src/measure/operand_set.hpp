@@ -1,9 +1,12 @@
 // Test data on a device.
 #pragma once
+#include "abi/measure.hpp"
 #include "core/operands.hpp"
 #include "device/device.hpp"
 
 namespace ws {
+
+using measure::Distribution;
 
 enum class Data {
   integers,  ///< small enough that f32 sums them exactly in any order
@@ -37,6 +40,7 @@ class DataKernels {
 
   /// Fills every operand that is not an output.
   void fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const;
+  void fill(const OperandSet& set, const Operand& operand, const Distribution& distribution, u64 seed) const;
 
   struct Mismatches {
     i64 count = 0, first = 0;  ///< `first` counts elements from the operand's address, so a guard band's are outside

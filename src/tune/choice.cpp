@@ -1,6 +1,7 @@
 #include "tune/choice.hpp"
 
 #include "core/problem_text.hpp"
+#include "model/model.hpp"
 
 namespace ws {
 namespace {
@@ -30,7 +31,17 @@ std::optional<Choice> stored_choice(const Request& request) {
   return std::nullopt;
 }
 
-Choice untuned_choice(const Request& request) { return {propose(request).candidates.front()}; }
+Proposal ranked(const Request& request) {
+  Proposal proposal = propose(request);
+  if (const auto model = model_for(request.target)) model->rank(request.problem, request.target, proposal.candidates);
+  return proposal;
+}
+
+Choice untuned_choice(const Request& request) {
+  const Candidate first = ranked(request).candidates.front();
+  const auto model = model_for(request.target);
+  return {first, std::nullopt, model && model->knows(Pin(first.name).family())};
+}
 
 Choice choose(const Request& request) {
   const std::optional<Choice> stored = stored_choice(request);

@@ -5,14 +5,13 @@
 namespace ws {
 namespace {
 
-constexpr size_t kQuickCandidates = 12;
 /// The analytic cost is not wrong by this much.
 constexpr double kQuickRatio = 2.5;
 
 }  // namespace
 
 std::vector<Candidate> shortlist(const Request& request, Effort effort) {
-  std::vector<Candidate> candidates = propose(request).candidates;
+  std::vector<Candidate> candidates = ranked(request).candidates;
   if (effort == Effort::quick) keep_cheapest(candidates, kQuickCandidates, kQuickRatio);
   return candidates;
 }
@@ -24,16 +23,15 @@ Tuned tune(Device& device, const Request& request, Effort effort, Observer& obse
   return search(device, request, shortlist(request, effort), effort, observer);
 }
 
-Tuned search(Device& device, const Request& request, std::span<const Candidate> candidates, Effort effort,
-             Observer& observer) {
+Tuned time_candidates(Device& device, const Problem& problem, std::span<const Candidate> candidates, bool until_right,
+                      Observer& observer) {
   if (candidates.front().recipe().passes.empty()) return {candidates.front().name};
   const std::unique_ptr<Queue> queue = device.make_queue();
-  Tuned tuned{.trials = run_trials(device, *queue, request.problem, candidates, observer, effort == Effort::first)};
+  Tuned tuned{.trials = run_trials(device, *queue, problem, candidates, observer, until_right)};
   std::vector<Trial*> right;
-  std::vector<std::string> tried;
+
   size_t workspace_bytes = 0;
   for (Trial& trial : tuned.trials) {
-    tried.push_back(trial.kernel);
     if (!trial.executable) continue;
     right.push_back(&trial);
     workspace_bytes = std::max(workspace_bytes, trial.executable->workspace_bytes());
@@ -42,7 +40,7 @@ Tuned search(Device& device, const Request& request, std::span<const Candidate> 
     throw failure("no candidate works. The first, {}: {}", tuned.trials[0].kernel, tuned.trials[0].message);
 
   observer.progress("timing", 0, 1);
-  const auto rotation = std::make_shared<const Rotation>(device, *queue, request.problem, workspace_bytes);
+  const auto rotation = std::make_shared<const Rotation>(device, *queue, problem, workspace_bytes);
   std::vector<Contender> contenders;
   contenders.reserve(right.size());
   for (const Trial* trial : right)
@@ -51,6 +49,15 @@ Tuned search(Device& device, const Request& request, std::span<const Candidate> 
   for (size_t i = 0; i < right.size(); ++i) right[i]->timing = result.timings[i];
   tuned.kernel = right[result.winner]->kernel;
   tuned.us = result.timings[result.winner].us;
+  return tuned;
+}
+
+Tuned search(Device& device, const Request& request, std::span<const Candidate> candidates, Effort effort,
+             Observer& observer) {
+  Tuned tuned = time_candidates(device, request.problem, candidates, effort == Effort::first, observer);
+  if (tuned.trials.empty()) return tuned;
+  std::vector<std::string> tried;
+  for (const Trial& trial : tuned.trials) tried.push_back(trial.kernel);
   try {
     Database().store({request.target.name, tuning_key(request.problem), request.pin.text(), request.max_workspace,
                       tuned.kernel, effort, tuned.us},

@@ -5,6 +5,8 @@
 
 namespace ws {
 
+constexpr size_t kQuickCandidates = 12;
+
 struct Tuned {
   std::string kernel;
   double us = 0;
@@ -18,7 +20,11 @@ std::vector<Candidate> shortlist(const Request& request, Effort effort);
 /// Throws InputError on the emulator, and Error if no candidate is right.
 Tuned tune(Device& device, const Request& request, Effort effort, Observer& observer);
 
-/// The search itself, among given candidates.
+/// Checks the candidates, or with `until_right` only until one is, and races those that are right.
+Tuned time_candidates(Device& device, const Problem& problem, std::span<const Candidate> candidates, bool until_right,
+                      Observer& observer);
+
+/// The same, and it stores the winner.
 Tuned search(Device& device, const Request& request, std::span<const Candidate> candidates, Effort effort,
              Observer& observer);
 

@@ -102,7 +102,7 @@ CUresult cuGetErrorString(CUresult result, const char** text) {
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return door([&] { gpu_at(*device = ordinal); });
 }
-CUresult cuDeviceGetCount(int* count) { return *count = gpu_count(), CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = count_gpus(), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   // Under a name of its own, so that its made-up times are never taken for a real GPU's.
   return door([&] { std::snprintf(name, size, "stand-in for %s", gpu_at(device).target().name.c_str()); });

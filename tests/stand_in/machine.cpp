@@ -79,10 +79,10 @@ std::vector<Region> Gpu::regions() const {
   return regions;
 }
 
-int gpu_count() { return int(gpus().size()); }
+int count_gpus() { return int(gpus().size()); }
 
 Gpu& gpu_at(int ordinal) {
-  if (ordinal < 0 || ordinal >= gpu_count()) throw Refused{CUDA_ERROR_INVALID_DEVICE};
+  if (ordinal < 0 || ordinal >= count_gpus()) throw Refused{CUDA_ERROR_INVALID_DEVICE};
   return gpus()[ordinal];
 }
 

@@ -60,7 +60,7 @@ struct Thread {
 };
 
 Gpu& gpu_at(int ordinal);
-int gpu_count();
+int count_gpus();
 Thread& this_thread();
 /// That of the thread's context. Refuses if there is none, or if a kernel has faulted.
 Gpu& current_gpu();

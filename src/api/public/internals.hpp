@@ -1,6 +1,7 @@
 // What lies behind the public classes.
 #pragma once
 #include "api/planner.hpp"
+#include "tune/database.hpp"
 #include "warpsmith/warpsmith.hpp"
 
 namespace warpsmith {
@@ -27,5 +28,9 @@ ws::Request request_for(const ws::Problem& problem, const ws::Device& device, co
 
 /// Puts each argument in its operand's slot.
 ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments);
+
+/// The public functions, for a caller that follows their progress, and may throw from there to stop them.
+TuneResult tune(const Problem& problem, Effort effort, const Options& options, ws::Observer& observer);
+void preload(std::span<const Problem> problems, const Options& options, ws::Observer& observer);
 
 }  // namespace warpsmith

@@ -1,13 +1,15 @@
 #include <map>
 
 #include "api/public/internals.hpp"
+#include "compat/nearest.hpp"
 #include "core/problem_text.hpp"
+#include "core/version.hpp"
 
 namespace warpsmith {
 
 static_assert(int(DType::s32) == int(ws::Type::s32) && int(DType::f64) == int(ws::Type::f64));
 
-const char* version() { return WS_VERSION; }
+const char* version() { return ws::kVersion; }
 
 Problem::Problem(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 Problem::Problem(std::string_view text) : state_(std::make_shared<State>(State{ws::parse_problem(text)})) {}
@@ -41,7 +43,9 @@ std::shared_ptr<ws::Device> open_device(const Options& options) {
 }
 
 ws::Request request_for(const ws::Problem& problem, const ws::Device& device, const Options& options) {
-  return {problem, device.target(), ws::Pin(options.kernel), options.max_workspace};
+  ws::Request request{problem, device.target(), {}, options.max_workspace};
+  request.pin = ws::compat::pin_for(request, options.kernel);
+  return request;
 }
 
 ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> arguments) {
@@ -59,6 +63,9 @@ Plan::Plan(const Problem& problem, const Options& options) {
 const Problem& Plan::problem() const { return state_->problem; }
 const std::string& Plan::kernel() const { return state_->plan.kernel(); }
 std::size_t Plan::workspace_bytes() const { return state_->plan.executable().workspace_bytes(); }
+
+std::string Plan::cutlass_name() const { return ws::compat::name_of(state_->plan.problem(), ws::Pin(kernel())); }
+int Plan::device() const { return state_->plan.device().ordinal().value_or(kEmulator); }
 
 void Plan::run(std::span<const Argument> operands, Stream stream, Workspace workspace) const {
   ws::Addresses addresses = addresses_of(state_->plan, operands);

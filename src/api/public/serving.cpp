@@ -10,10 +10,15 @@ std::vector<Problem> read_problems(const std::string& what) {
 }
 
 void preload(std::span<const Problem> problems, const Options& options) {
+  ws::Observer nobody;
+  preload(problems, options, nobody);
+}
+
+void preload(std::span<const Problem> problems, const Options& options, ws::Observer& observer) {
   const std::shared_ptr<ws::Device> device = open_device(options);
   std::vector<ws::Request> requests;
   for (const Problem& problem : problems) requests.push_back(request_for(Internals::of(problem), *device, options));
-  ws::preload(*device, requests);
+  ws::preload(*device, requests, observer);
 }
 
 void load_bundle(const std::filesystem::path& folder) { ws::load_bundle(folder); }

@@ -4,10 +4,14 @@
 namespace warpsmith {
 
 TuneResult tune(const Problem& problem, Effort effort, const Options& options) {
-  const std::shared_ptr<ws::Device> device = open_device(options);
   ws::Observer nobody;
+  return tune(problem, effort, options, nobody);
+}
+
+TuneResult tune(const Problem& problem, Effort effort, const Options& options, ws::Observer& observer) {
+  const std::shared_ptr<ws::Device> device = open_device(options);
   const ws::Tuned tuned =
-      ws::tune(*device, request_for(Internals::of(problem), *device, options), ws::Effort(effort), nobody);
+      ws::tune(*device, request_for(Internals::of(problem), *device, options), ws::Effort(effort), observer);
   if (tuned.store_error) throw ws::failure("{} won, but was not stored: {}", tuned.kernel, *tuned.store_error);
   if (!tuned.trials.empty()) ws::start_planning_epoch();
   TuneResult result{tuned.kernel, tuned.us, int(tuned.trials.size())};

@@ -26,11 +26,12 @@ CUcontext primary_context(CUdevice device) {
 
 Driver::Driver() {
   check(cuInit(0), "start CUDA");
-  int version = 0;
-  check(cuDriverGetVersion(&version), "read the driver's version");
-  if (version < 13000)
-    throw failure("NVIDIA's driver is for CUDA {}.{}, and warpsmith needs CUDA 13. Install version 580 or later.",
-                  version / 1000, version % 1000 / 10);
+  int number = 0;
+  check(cuDriverGetVersion(&number), "read the driver's version");
+  version = fmt::format("{}.{}", number / 1000, number % 1000 / 10);
+  if (number < 13000)
+    throw failure("NVIDIA's driver is for CUDA {}, and warpsmith needs CUDA 13. Install version 580 or later.",
+                  version);
 }
 
 void Driver::check(CUresult result, const char* doing) const {

@@ -55,6 +55,8 @@ struct Driver {
   WS_IMPORT(cuEventSynchronize);
   WS_IMPORT(cuEventElapsedTime);
 
+  std::string version;
+
   Driver();
   /// Throws DeviceFault for an error that spoils the context, and Error for any other. `doing` completes "cannot".
   void check(CUresult result, const char* doing) const;

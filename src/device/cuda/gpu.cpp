@@ -35,7 +35,7 @@ class Gpu final : public Device {
  public:
   explicit Gpu(CUdevice device) : Device(describe(device)), device_(device), pool_(make_pool(device)) {}
 
-  bool is_emulator() const override { return false; }
+  std::optional<int> ordinal() const override { return device_; }
 
   TensorMap encode(const MapSpec& spec, Address address) const override {
     const ContextScope scope(device_);
@@ -120,14 +120,18 @@ struct LazyGpu {
 }  // namespace
 }  // namespace cuda
 
+int gpu_count() {
+  int count = 0;
+  cuda::driver().check(cuda::driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+std::string driver_version() { return cuda::driver().version; }
+
 Device& gpu(int ordinal) {
   const cuda::Driver& cu = cuda::driver();
   // Never destroyed: other threads may still launch while the process exits.
-  static auto& gpus = *new std::deque<cuda::LazyGpu>([&] {
-    int count = 0;
-    cu.check(cu.cuDeviceGetCount(&count), "count the GPUs");
-    return count;
-  }());
+  static auto& gpus = *new std::deque<cuda::LazyGpu>(gpu_count());
   if (ordinal == -1) ordinal = std::max(cuda::current_device(), 0);
   if (ordinal < 0 || ordinal >= int(gpus.size()))
     throw bad_input("there is no GPU {}: this machine has {}, numbered from 0", ordinal, gpus.size());

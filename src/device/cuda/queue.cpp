@@ -12,6 +12,23 @@ Owned<CUevent> make_event() {
   return {event, driver().cuEventDestroy};
 }
 
+class Stopwatch {
+ public:
+  double time_us(CUstream stream, const std::function<void()>& launches) const {
+    cu_.check(cu_.cuEventRecord(start_.get(), stream), "record an event");
+    launches();
+    cu_.check(cu_.cuEventRecord(stop_.get(), stream), "record an event");
+    cu_.check(cu_.cuEventSynchronize(stop_.get()), "wait for the GPU");
+    float milliseconds = 0;
+    cu_.check(cu_.cuEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read a timer");
+    return 1e3 * milliseconds;
+  }
+
+ private:
+  const Driver& cu_ = driver();
+  Owned<CUevent> start_ = make_event(), stop_ = make_event();
+};
+
 class CudaGraph final : public Graph {
  public:
   CudaGraph(CUgraph graph, CUstream stream) : stream_(stream) {
@@ -24,20 +41,14 @@ class CudaGraph final : public Graph {
   void replay() override { cu_.check(cu_.cuGraphLaunch(executable_.get(), stream_), "launch a graph"); }
 
   double timed_replay_us() override {
-    cu_.check(cu_.cuEventRecord(start_.get(), stream_), "record an event");
-    replay();
-    cu_.check(cu_.cuEventRecord(stop_.get(), stream_), "record an event");
-    cu_.check(cu_.cuEventSynchronize(stop_.get()), "wait for a graph");
-    float milliseconds = 0;
-    cu_.check(cu_.cuEventElapsedTime(&milliseconds, start_.get(), stop_.get()), "read a timer");
-    return 1e3 * milliseconds;
+    return stopwatch_.time_us(stream_, [&] { replay(); });
   }
 
  private:
   const Driver& cu_ = driver();
   CUstream stream_;
   Owned<CUgraphExec> executable_{nullptr, cu_.cuGraphExecDestroy};
-  Owned<CUevent> start_ = make_event(), stop_ = make_event();
+  Stopwatch stopwatch_;
 };
 
 class CudaQueue final : public Queue {
@@ -68,6 +79,10 @@ class CudaQueue final : public Queue {
   }
 
   void wait() override { cu_.check(cu_.cuStreamSynchronize(stream_.get()), "wait for the GPU"); }
+
+  double time_us(const std::function<void()>& launches) override {
+    return Stopwatch().time_us(stream_.get(), launches);
+  }
 
   std::unique_ptr<Graph> record(const std::function<void()>& launches) override {
     cu_.check(cu_.cuStreamBeginCapture(stream_.get(), CU_STREAM_CAPTURE_MODE_RELAXED), "begin a graph");

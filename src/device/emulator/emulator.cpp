@@ -30,6 +30,7 @@ class LoadedKernel : public Kernel {
 
   void open(const std::string& name, const std::string& code) {
     entry = name;
+    errno = ENOSPC;  // a short write sets none
     file_ = memfd_create("warpsmith-kernel", MFD_CLOEXEC);
     if (file_ < 0 || write(file_, code.data(), code.size()) != ssize_t(code.size()))
       throw failure("the emulator cannot load a kernel: {}", system_error_text());
@@ -50,7 +51,11 @@ class HostQueue final : public Queue {
   std::string download(Address from, size_t bytes) override { return {pointer_to(from), bytes}; }
   void set(Address to, u8 value, size_t bytes) override { std::fill_n(pointer_to(to), bytes, char(value)); }
   void wait() override {}
-  std::unique_ptr<Graph> record(const std::function<void()>& /*launches*/) override {
+  std::unique_ptr<Graph> record(const std::function<void()>& /*launches*/) override { refuse_to_time(); }
+  double time_us(const std::function<void()>& /*launches*/) override { refuse_to_time(); }
+
+ private:
+  [[noreturn]] static void refuse_to_time() {
     throw bad_input("the emulator models results, not speed. Time on a GPU.");
   }
 };
@@ -74,7 +79,7 @@ class Emulator final : public Device {
  public:
   Emulator(const Target& target, u64 seed) : Device(target), seed_(seed) {}
 
-  bool is_emulator() const override { return true; }
+  std::optional<int> ordinal() const override { return std::nullopt; }
   TensorMap encode(const MapSpec& spec, Address address) const override { return encode_map(spec, address); }
 
   void launch(const Launch& launch) override {

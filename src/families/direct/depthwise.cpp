@@ -23,11 +23,11 @@ Product with_channels_as_columns(Product product) {
 /// The most channels that the image lets a thread load at once.
 int image_vector(const Product& product) {
   const int element = bytes_of(product.input);
-  i64 bits = product.a.batch_stride == element
-                 ? product.align | (product.a.outer.extents[0] > 1 ? product.image_stride : 0)
-                 : element;
-  for (const Slide& slide : product.slides) bits |= slide.size > 1 ? slide.pixel_stride : 0;
-  return int(std::min(bits & -bits, 16L)) / element;
+  Alignment alignment(product.a.batch_stride == element ? product.align : element);
+  if (product.a.outer.extents[0] > 1) alignment.add(product.image_stride);
+  for (const Slide& slide : product.slides)
+    if (slide.size > 1) alignment.add(slide.pixel_stride);
+  return alignment.elements(element);
 }
 
 struct Cut {

@@ -11,11 +11,12 @@ Proposal propose_direct(const Request& request) {
     return {.refusals = {fmt::format("alignment is a power of two; got {}", alignment)}};
   if (request.pin.has(pools ? "pixels" : "sharers"))
     return {.refusals = {"sharers is for pooling, and pixels for convolution"}};
+  if (request.pin.get("split", 1) != 1) return {.refusals = {"it cannot split a sum"}};
   return pools ? pool::propose(request) : depthwise::propose(request);
 }
 
 }  // namespace
 
-const Family kDirect{"direct", "alignment sharers pixels", propose_direct};
+const Family kDirect{"direct", "alignment sharers pixels split", propose_direct};
 
 }  // namespace ws

@@ -6,6 +6,7 @@
 #include "core/types.hpp"
 #include "families/direct/direct.hpp"
 #include "families/spelling.hpp"
+#include "families/views.hpp"
 
 namespace ws::pool {
 namespace {
@@ -14,13 +15,14 @@ constexpr i64 kLargestUnrolledWindow = 27;
 
 /// The most channels that both tensors let a thread move in one access.
 int widest_vector(const Problem& problem) {
-  i64 bits = problem.c | 16 / bytes_of(problem.dtype);
+  Alignment elements(16 / bytes_of(problem.dtype));
+  elements.add(problem.c);
   for (const Operand& operand : all_operands(problem)) {
-    bits |= operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1;
+    elements.add(operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1);
     for (int axis = 0; axis < 4; ++axis)
-      if (operand.extents[axis] > 1) bits |= operand.steps[axis];
+      if (operand.extents[axis] > 1) elements.add(operand.steps[axis]);
   }
-  return int(bits & -bits);
+  return elements.elements(1);
 }
 
 i64 threads_for(const Problem& problem, const Config& config) {

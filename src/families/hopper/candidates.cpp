@@ -95,7 +95,7 @@ class Search {
 
   /// Narrower rows, where 128 bytes would be largely zeros.
   std::vector<int> depths(Load load) const {
-    const i64 channels = load == Load::matrix ? product_.k : product_.a.depth.extents[3];
+    const i64 channels = channels_of(product_, load);
     const int whole = 128 / bytes_of(product_.input), half = whole / 2;
     if (channels <= half) return {channels <= half / 2 ? half / 2 : half};
     if (channels < 4L * whole && (channels - 1) % whole < half) return {whole, half};
@@ -217,7 +217,9 @@ Proposal propose(const Request& request) {
   // Where A is a plain matrix, gathering it gains nothing.
   const bool matrix = request.problem.op == Op::gemm || !refuse_loader(product, Load::matrix);
   Proposal proposal;
-  for (const int load : request.pin.choices("load", matrix ? std::vector{0} : std::vector{0, 1, 2})) {
+  for (const int load : request.pin.choices("load", matrix                    ? std::vector{0}
+                                                    : product.pixels_are_rows ? std::vector{0, 1, 2}
+                                                                              : std::vector{0, 3})) {
     if (Refusal refusal = propose_loader(request, product, Load(load), proposal.candidates))
       proposal.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
   }

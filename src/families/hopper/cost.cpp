@@ -30,9 +30,10 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const double a_bytes = c.load == Load::halo ? double(layout.patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(product.m) / c.tile_m);
   const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
+  const int ahead = c.load == Load::halo ? std::min(c.stages, kPatches * c.window_h * c.window_w) : c.stages;
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
   const double fetch = std::max({fetched * busy / 10900, (a_bytes + layout.b_bytes) / 100,
-                                 1730.0 / c.stages / std::min<double>(c.resident, turns), 200.0});
+                                 1730.0 / ahead / std::min<double>(c.resident, turns), 200.0});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + 3e-4 * fetched);
 

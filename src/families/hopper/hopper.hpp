@@ -21,6 +21,11 @@ struct Cut {
   Cut(const Product& product, const Config& config);
 };
 
+/// Whether the sum runs along one plain axis of B, rather than over a filter's taps and channels.
+constexpr bool has_plain_sum(Load load) { return load == Load::matrix || load == Load::wgrad; }
+/// The terms between one tap and the next.
+i64 channels_of(const Product& product, Load load);
+
 /// Why this loader cannot take the product, however its factors lie in memory.
 Refusal refuse_loader(const Product& product, Load load);
 /// Packs those factors that the copy engine cannot read where they lie.

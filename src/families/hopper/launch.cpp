@@ -9,10 +9,6 @@ namespace {
 /// Room for the most maps; a launch passes only those that its kernel has.
 using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies>;
 
-i64 channels_of(const Product& product, Load load) {
-  return load == Load::matrix ? product.k : product.a.depth.extents[3];
-}
-
 /// Positions along an axis, or the halo loader's patches.
 i64 places(const Product& product, const Config& config, int axis) {
   const i64 outputs = product.slides[axis].outputs;
@@ -31,7 +27,7 @@ KernelSource source_of(const Config& c) {
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.teams, c.cluster_m, c.cluster_n, c.stages,
       c.staging, c.resident, c.a_along_m, c.b_along_n, c.volume, c.patch_w, c.window_h, c.window_w, c.dilation_h,
       c.dilation_w, spell(c.chain));
-  constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader"};
+  constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
   return KernelText{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
                     .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
                     .space = "hopper",
@@ -55,7 +51,8 @@ Params params_of(const Product& product, const Option& option) {
       .tap_step = product.flipped ? -1 : 1,
       .a_batch = int(product.a.batch_stride != 0),
       .b_batch = int(product.b.batch_stride != 0),
-      .scalars = narrowed<float>(product.scalars)};
+      .scalars = narrowed<float>(product.scalars),
+      .channels = Divisor::of(product.taps().extents[3])};
   for (int axis = 0; axis < 3; ++axis) {
     const Slide& slide = product.slides[axis];
     p.axes[axis] = {Divisor::of(places(product, config, axis)), Divisor::of(slide.taps), int(slide.stride),
@@ -65,6 +62,10 @@ Params params_of(const Product& product, const Option& option) {
 }
 
 }  // namespace
+
+i64 channels_of(const Product& product, Load load) {
+  return has_plain_sum(load) ? product.k : product.a.depth.extents[3];
+}
 
 Cut::Cut(const Product& product, const Config& config) {
   i64 tiles_m = ceil_div<i64>(product.m, config.tile_m);
@@ -102,6 +103,8 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
       pass.bind(maps[map], sheet.slot, map_of_sheet(product, sheet, config, option.slices));
     }
   }
+  const Cut cut(product, config);
+  pass.describe(work_of(product, cut.blocks, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const int cluster = config.cluster_m * config.cluster_n;
   const i64 clusters = std::min(p.order.count, std::max(1, target.multiprocessors * config.resident / cluster));
   return pass.finish(source_of(config), {clusters * cluster, layout.threads, cluster, layout.total},

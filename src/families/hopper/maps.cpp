@@ -32,7 +32,7 @@ Stack matrix_stack(const Product& product, const Factor& factor) {
 }
 
 Stack b_stack(const Product& product, Load load) {
-  if (load == Load::matrix) return matrix_stack(product, product.b);
+  if (has_plain_sum(load)) return matrix_stack(product, product.b);
   const Coordinates& depth = product.b.depth;
   return {flat(product.b.outer),
           {depth.extents[3], depth.strides[3]},
@@ -46,10 +46,10 @@ bool is_volume(const Product& product) {
 }
 
 Dims image_dims(const Product& product, int axes) {
-  Dims dims{{product.a.depth.extents[3], product.a.depth.strides[3]}};
+  Dims dims{{product.taps().extents[3], product.taps().strides[3]}};
   for (int axis = 2; axis >= 3 - axes; --axis)
     dims.push_back({product.slides[axis].size, product.slides[axis].pixel_stride});
-  dims.push_back({product.a.outer.extents[0], product.image_stride});
+  dims.push_back({product.pixels().extents[0], product.image_stride});
   return dims;
 }
 
@@ -95,20 +95,24 @@ Refusal refuse_halo(const Product& product) {
   const Slide &h = product.slides[1], &w = product.slides[2];
   if (h.stride != 1 || w.stride != 1)
     return fmt::format("taps are shifts of one patch, which needs stride=1; got {}x{}", h.stride, w.stride);
-  if (h.taps * w.taps == 1) return "a window of one pixel has no taps to share a patch";
+  // Alone among the loaders, it can write pixels that are unevenly spaced, as a phase's are.
+  if (h.taps * w.taps == 1 && product.sheets[0].rows.single_stride())
+    return "a window of one pixel has no taps to share a patch";
   if (const i64 span = std::max((h.taps - 1) * h.dilation, (w.taps - 1) * w.dilation) + 1; span > kWidestWindow)
     return fmt::format("a patch's border allows windows that span {} pixels; this spans {}", kWidestWindow, span);
   return std::nullopt;
 }
 
 Refusal refuse_image(const Product& product, Load load) {
-  if (!product.pixels_are_rows) return "wgrad sums over pixels, which only the matrix loader does, for 1x1 filters";
+  if (product.pixels_are_rows == (load == Load::wgrad))
+    return "kind=wgrad sums over pixels, which is what load=wgrad does, and nothing else";
   if (product.batch > 1) return fmt::format("needs groups=1; got {}", product.batch);
-  if (product.resample != Resample::none) return "TMA can neither upsample nor spread out a strided gradient";
+  if (product.resample == Resample::spread) return "TMA cannot spread out a strided gradient, but can take its phases";
 
   for (const Slide& slide : product.slides)
     if (slide.size == 0) return "the image is empty";
-  return load == Load::halo ? refuse_halo(product) : refuse_im2col(product);
+  const Product seen = upsampled(product);
+  return load == Load::halo ? refuse_halo(seen) : refuse_im2col(seen);
 }
 
 Refusal refuse_matrix(const Product& product) {
@@ -129,6 +133,16 @@ bool is_readable(const Product& product, const Stack& stack) {
   return is_readable(product, stack.dims()) && (is_half(product.input) || !stack.along_outer());
 }
 
+Refusal refuse_wgrad(const Product& product) {
+  if (!is_half(product.input)) return "wgmma transposes only 16-bit values";
+  if (product.flipped) return "it cannot flip the filter";
+  if (const i64 channels = product.taps().extents[3]; channels % 64 != 0)
+    return fmt::format("each 64 rows must lie under one tap, so c is a multiple of 64; got {}", channels);
+  if (!product.b.depth.single_stride()) return "the pixels of y must be evenly spaced";
+  if (product.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", product.align);
+  return refuse_dims("x", image_dims(product, 3), bytes_of(product.input));
+}
+
 MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
   MapSpec spec{.element_bytes = element, .rank = int(dims.size()), .box = box, .swizzle = box[0] * element};
   for (size_t i = 0; i < dims.size(); ++i) {
@@ -146,13 +160,16 @@ MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, in
 }  // namespace
 
 Refusal refuse_loader(const Product& product, Load load) {
-  return load == Load::matrix ? refuse_matrix(product) : refuse_image(product, load);
+  if (load == Load::matrix) return refuse_matrix(product);
+  const Refusal refusal = refuse_image(product, load);
+  return refusal || load != Load::wgrad ? refusal : refuse_wgrad(product);
 }
 
 Packing pack_for(const Product& product, Load load) {
   Packing packing(product);
-  if (load == Load::matrix) {
+  if (has_plain_sum(load)) {
     for (const auto factor : {&Product::a, &Product::b}) {
+      if (load == Load::wgrad && factor == &Product::a) continue;
       const Stack stack = matrix_stack(product, product.*factor);
       if (!is_readable(product, stack))
         packing.pack_matrix(factor,
@@ -160,7 +177,7 @@ Packing pack_for(const Product& product, Load load) {
     }
     return packing;
   }
-  const bool image_is_readable = is_readable(product, image_dims(product, 3));
+  const bool image_is_readable = product.resample == Resample::none && is_readable(product, image_dims(product, 3));
   if (!image_is_readable && packing.can_fold_rows()) {
     packing.fold_rows();
     return packing;
@@ -189,9 +206,9 @@ Refusal refuse_sheets(const Product& product, Load load) {
 
 Config config_for(const Product& product, Load load) {
   Config config{.load = load, .input = product.input, .chain = product.chain};
-  config.a_along_m = load == Load::matrix && matrix_stack(product, product.a).along_outer();
+  config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(product, product.a).along_outer());
   config.b_along_n = b_stack(product, load).along_outer();
-  config.volume = load == Load::im2col && is_volume(product);
+  config.volume = (load == Load::im2col || load == Load::wgrad) && is_volume(product);
   if (load == Load::halo) {
     const Slide &h = product.slides[1], &w = product.slides[2];
     config.window_h = int(h.taps), config.dilation_h = h.taps > 1 ? int(h.dilation) : 1;
@@ -209,7 +226,9 @@ MapSpec map_of_a(const Product& product, const Config& config) {
                    {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});
   const int axes = config.volume ? 3 : 2;
   MapSpec spec =
-      spec_of(image_dims(product, axes), bytes_of(product.input), {config.tile_k, config.tile_m / config.cluster_n});
+      spec_of(image_dims(product, axes), bytes_of(product.input),
+              config.load == Load::wgrad ? std::array<int, 5>{64, config.tile_k / config.cluster_n}
+                                         : std::array<int, 5>{config.tile_k, config.tile_m / config.cluster_n});
   spec.im2col = true;
   for (int i = 0; i < axes; ++i) {
     const Slide& slide = product.slides[2 - i];

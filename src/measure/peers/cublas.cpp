@@ -7,6 +7,8 @@ std::vector<ws::Contender> ws::cublas_contenders(const Problem& /*problem*/, Str
   throw failure("this build had no cuBLAS headers. Run `scripts/setup.sh --peers` and build again.");
 }
 
+std::string ws::cublas_version() { throw failure("this build had no cuBLAS headers"); }
+
 #else
 #include <cublasLt.h>
 
@@ -25,6 +27,7 @@ void check(cublasStatus_t status) {
 
 struct Api {
   SharedLibrary library{"libcublasLt.so.13", "Install cuBLAS 13, and put its folder in LD_LIBRARY_PATH."};
+  WS_IMPORT(cublasLtGetVersion);
   WS_IMPORT(cublasLtCreate);
   WS_IMPORT(cublasLtMatmul);
   WS_IMPORT(cublasLtMatmulAlgoGetHeuristic);
@@ -139,6 +142,8 @@ class Matmul {
 };
 
 }  // namespace
+
+std::string cublas_version() { return dotted_version(api().cublasLtGetVersion()); }
 
 std::vector<Contender> cublas_contenders(const Problem& problem, Stream stream) {
   const auto matmul = std::make_shared<Matmul>();

@@ -7,6 +7,8 @@ std::vector<ws::Contender> ws::cudnn_contenders(Device& /*device*/, const Proble
   throw failure("this build had no cuDNN headers. Run `scripts/setup.sh --peers` and build again.");
 }
 
+std::string ws::cudnn_version() { throw failure("this build had no cuDNN headers"); }
+
 #else
 #include "core/system.hpp"
 #include "measure/peers/cudnn_backend.hpp"
@@ -210,6 +212,8 @@ void add_contenders(std::vector<Contender>& all, Device& device, const Problem& 
 }
 
 }  // namespace
+
+std::string cudnn_version() { return dotted_version(cudnn::api().cudnnGetVersion()); }
 
 std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream) {
   cudnn::api();  // a missing library is the caller's to report

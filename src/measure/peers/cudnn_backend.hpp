@@ -20,6 +20,7 @@ struct Declined : Error {
 
 struct Api {
   SharedLibrary library{"libcudnn.so.9", "Install cuDNN 9, and put its folder in LD_LIBRARY_PATH."};
+  WS_IMPORT(cudnnGetVersion);
   WS_IMPORT(cudnnCreate);
   WS_IMPORT(cudnnSetStream);
   WS_IMPORT(cudnnGetErrorString);

@@ -33,6 +33,10 @@ bool works(Queue& queue, const Contender& contender) {
 
 }  // namespace
 
+std::string dotted_version(size_t number) {
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
 Problem peer_problem(const Problem& problem) {
   Problem peer = problem;
   const Chain chain = problem.chain();

@@ -17,6 +17,12 @@ Problem peer_problem(const Problem& problem);
 std::vector<Contender> cublas_contenders(const Problem& problem, Stream stream);
 std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream);
 
+/// These too.
+std::string cublas_version();
+std::string cudnn_version();
+/// From the form that both libraries give: 91900 is 9.19.0.
+std::string dotted_version(size_t number);
+
 /// The fastest of them all, in either layout. Warns of a library that is missing.
 std::optional<Contender> best_peer(Device& device, Queue& queue, const Problem& problem);
 

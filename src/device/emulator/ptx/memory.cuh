@@ -25,6 +25,16 @@ void store_shared(u32 to, const T& value) {
   machine->write_shared(to, &value, sizeof(T));
 }
 
+// No other thread runs between two accesses, so these are atomic as they stand.
+inline void fence_gpu() {}
+inline u64 load_flag(Address from) { return load_global<u64>(from); }
+inline void store_flag(Address to, u64 value) { store_global(to, value); }
+inline bool clear_flag_if(Address flag, u64 value) {
+  const bool found = load_flag(flag) == value;
+  if (found) store_flag(flag, 0);
+  return found;
+}
+
 template <bool Transposed = false>
 void load_matrices(u32 (&r)[4], u32 row) {
   machine->load_matrices(r, row, Transposed);

@@ -1,0 +1,20 @@
+# The Python package's compiled parts: its extension module, and the command.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB python_sources CONFIGURE_DEPENDS python/core/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${python_sources})
+target_link_libraries(_core PRIVATE warpsmith_public)
+# Other modules have their own fmt and Boost, and neither side must be given the other's.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+if(SKBUILD)
+  install(TARGETS _core DESTINATION warpsmith)
+  install(TARGETS warpsmith_cli DESTINATION warpsmith/bin)
+  install(DIRECTORY workloads DESTINATION warpsmith)
+  install_licences("${SKBUILD_METADATA_DIR}/licenses")
+else()
+  set_target_properties(_core PROPERTIES EXCLUDE_FROM_ALL TRUE)
+endif()

@@ -1,0 +1,21 @@
+# -DWARPSMITH_SANITIZE=address (with UBSan and the fuzzers) or thread, for clang. scripts/sanitize.sh runs both.
+if(WARPSMITH_SANITIZE STREQUAL address)
+  set(sanitizers -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+else()
+  set(sanitizers -fsanitize=${WARPSMITH_SANITIZE})
+endif()
+# Optimising under a sanitizer takes several times as long as all that it would save.
+add_compile_options(${sanitizers} -O0 -gline-tables-only -fpch-instantiate-templates)
+add_compile_definitions(_GLIBCXX_ASSERTIONS)
+add_link_options(${sanitizers})
+
+function(finish_sanitized_build)
+  set(common <algorithm> <filesystem> <functional> <map> <memory> <mutex> <optional> <set> <span> <vector> <fmt/format.h>)
+  target_precompile_headers(warpsmith_internal PRIVATE ${common})
+  target_precompile_headers(warpsmith_commands PRIVATE ${common} <nlohmann/json.hpp>)
+  target_precompile_headers(warpsmith_tests PRIVATE ${common} <nlohmann/json.hpp> <gmock/gmock.h>)
+  if(WARPSMITH_SANITIZE STREQUAL address)
+    target_link_options(warpsmith_fuzz PRIVATE -fsanitize=fuzzer)
+  endif()
+endfunction()
+cmake_language(DEFER CALL finish_sanitized_build)

@@ -1,0 +1,43 @@
+"""GPU kernels for GEMM, convolution and pooling, on PyTorch, CuPy, JAX and NumPy arrays.
+
+Importing this starts neither CUDA nor any framework, so a process may fork afterwards.
+"""
+
+from . import _core, _install
+from ._core import DeviceFault, Error, InputError, Operand, Problem, allow_compiling, load_bundle, misses
+from ._devices import emulate
+from ._dispatch import record
+from ._functions import avg_pool, conv, conv_transpose, linear, matmul, max_pool
+from ._plans import MemoryUse, Plan, Profile, Tuned, limit_memory, memory_use, preload, profile, tune
+
+__version__ = _core.version
+__all__ = [
+    "DeviceFault",
+    "Error",
+    "InputError",
+    "MemoryUse",
+    "Operand",
+    "Plan",
+    "Problem",
+    "Profile",
+    "Tuned",
+    "allow_compiling",
+    "avg_pool",
+    "conv",
+    "conv_transpose",
+    "emulate",
+    "limit_memory",
+    "linear",
+    "load_bundle",
+    "matmul",
+    "max_pool",
+    "memory_use",
+    "misses",
+    "preload",
+    "profile",
+    "record",
+    "tune",
+]
+
+for _folder in _install.library_folders():
+    _core.add_library_folder(_folder)

@@ -1,0 +1,247 @@
+"""What warpsmith needs to know of each framework's arrays."""
+
+import sys
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from . import _core
+from ._devices import HOST
+from ._shapes import Shape, dense_strides
+
+Array: TypeAlias = Any
+
+TYPES = {
+    "float16": ("f16", 2),
+    "bfloat16": ("bf16", 2),
+    "float32": ("f32", 4),
+    "float64": ("f64", 8),
+    "int8": ("s8", 1),
+    "uint8": ("u8", 1),
+    "int32": ("s32", 4),
+    "float8_e4m3fn": ("e4m3", 1),
+    "float8_e5m2": ("e5m2", 1),
+}
+"""By the frameworks' name: warpsmith's, and the bytes."""
+
+FRAMEWORK_NAMES = {ours: theirs for theirs, (ours, _) in TYPES.items()}
+
+
+def type_name(dtype: object) -> str:
+    """The frameworks' name for a type, from theirs, warpsmith's, or one of their objects."""
+    name = str(getattr(dtype, "__name__", dtype)).rpartition(".")[2]
+    name = FRAMEWORK_NAMES.get(name, name)
+    if name not in TYPES:
+        raise _core.InputError(f"{dtype} is not supported. Use one of: {', '.join(TYPES)}.")
+    return name
+
+
+class View(NamedTuple):
+    shape: Shape
+    strides: Shape
+    dtype: str
+    gpu: int = HOST
+    alignment: int = 16
+
+    @property
+    def item_bytes(self) -> int:
+        return TYPES[self.dtype][1]
+
+    @property
+    def span_bytes(self) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return 0 if 0 in self.shape else (last + 1) * self.item_bytes
+
+
+class Framework:
+    """This base serves any array that exports DLPack, on the default stream."""
+
+    copies_to_gpu = False
+
+    def readable(self, array: Array) -> Array:
+        """The array, or a copy if its memory cannot be described to a kernel."""
+        return array
+
+    def address(self, array: Array) -> int:
+        return _core.describe(array)[0]
+
+    def signature(self, array: Array) -> Hashable:
+        """All of `view` but the alignment, and quicker to get."""
+        return self.view(array)
+
+    def view(self, array: Array) -> View:
+        _, code, bits, shape, strides, device_type, number = _core.describe(array)
+        kinds = {0: f"int{bits}", 1: f"uint{bits}", 2: f"float{bits}", 4: f"bfloat{bits}", 10: "e4m3", 12: "e5m2"}
+        if device_type not in (1, 2, 3, 13):  # the host's, CUDA's, pinned and managed memory
+            raise _core.InputError(
+                f"the array is on DLPack device type {device_type}, which is neither CUDA nor the host"
+            )
+        dtype = type_name(kinds.get(code, f"DLPack type {code}"))
+        return View(tuple(shape), tuple(strides), dtype, number if device_type in (2, 13) else HOST)
+
+    def result_strides(self, wanted: Shape, shape: Shape) -> Shape:
+        return dense_strides(shape)
+
+    def empty(self, view: View, like: Array) -> Array:
+        if not hasattr(like, "__array_namespace__"):
+            raise TypeError(f"warpsmith cannot make a {type(like).__name__}. Pass the result as out=.")
+        space = like.__array_namespace__()
+        return space.empty(view.shape, dtype=getattr(space, view.dtype), device=like.device)
+
+    def workspace(self, size: int, like: Array) -> Array:
+        return self.empty(View((size,), (1,), "uint8"), like)
+
+    def stream(self, gpu: int) -> int:
+        return 0
+
+    def require_writable(self, array: Array) -> None:
+        pass
+
+    def written(self, array: Array) -> None:
+        """Hears that the caller's array was written to."""
+
+    def wait(self, gpu: int) -> None:
+        """Until the arrays are ready for any stream."""
+
+
+class NumPy(Framework):
+    copies_to_gpu = True
+    module = "numpy"
+
+    def readable(self, array: Array) -> Array:
+        if (
+            array.flags.aligned
+            and array.dtype.isnative
+            and all(s >= 0 and s % array.itemsize == 0 for s in array.strides)
+        ):
+            return array
+        return array.astype(array.dtype.newbyteorder("="), order="C")
+
+    def address(self, array: Array) -> int:
+        return int(array.ctypes.data)
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.strides, array.dtype
+
+    def view(self, array: Array) -> View:
+        return View(array.shape, tuple(s // array.itemsize for s in array.strides), type_name(array.dtype))
+
+    def result_strides(self, wanted: Shape, shape: Shape) -> Shape:
+        return wanted
+
+    def empty(self, view: View, like: Array) -> Array:
+        space = sys.modules[self.module]
+        try:
+            dtype = space.dtype(view.dtype)
+        except TypeError:
+            raise _core.InputError(
+                f"{self.module} has no {view.dtype}. Import ml_dtypes, or ask for another type."
+            ) from None
+        memory = space.empty(view.span_bytes // view.item_bytes, dtype)
+        return space.lib.stride_tricks.as_strided(memory, view.shape, [s * view.item_bytes for s in view.strides])
+
+    def require_writable(self, array: Array) -> None:
+        if not array.flags.writeable or self.readable(array) is not array:
+            raise _core.InputError(
+                "an output must be writable, aligned, in native byte order and without negative strides"
+            )
+
+
+class CuPy(NumPy):
+    copies_to_gpu = False
+    module = "cupy"
+
+    def readable(self, array: Array) -> Array:
+        return array if min(array.strides, default=0) >= 0 else array.copy()
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.strides, array.dtype, array.data.device_id
+
+    def view(self, array: Array) -> View:
+        return super().view(array)._replace(gpu=array.data.device_id)
+
+    def empty(self, view: View, like: Array) -> Array:
+        with like.device:
+            return super().empty(view, like)
+
+    def stream(self, gpu: int) -> int:
+        return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)
+
+    def require_writable(self, array: Array) -> None:
+        if self.readable(array) is not array:
+            raise _core.InputError(f"an output cannot have negative strides; got {array.strides}")
+
+    def wait(self, gpu: int) -> None:
+        sys.modules["cupy"].cuda.get_current_stream(gpu).synchronize()
+
+
+class Torch(Framework):
+    def __init__(self) -> None:
+        self.torch = sys.modules["torch"]
+        # The public form builds a Stream object, which takes as long as a launch.
+        self.raw_stream = getattr(self.torch._C, "_cuda_getCurrentRawStream", None)
+
+    def readable(self, array: Array) -> Array:
+        return array.resolve_neg() if array.is_neg() else array
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()  # type: ignore[no-any-return]
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.stride(), array.dtype, array.device
+
+    def view(self, array: Array) -> View:
+        if array.device.type not in ("cuda", "cpu"):
+            raise _core.InputError(f"Expected tensors on a CUDA device, but one is on {array.device}")
+        return View(tuple(array.shape), array.stride(), type_name(array.dtype), array.get_device())
+
+    def result_strides(self, wanted: Shape, shape: Shape) -> Shape:
+        return wanted
+
+    def empty(self, view: View, like: Array) -> Array:
+        return like.new_empty_strided(view.shape, view.strides, dtype=getattr(self.torch, view.dtype))
+
+    def stream(self, gpu: int) -> int:
+        return int(self.raw_stream(gpu) if self.raw_stream else self.torch.cuda.current_stream(gpu).cuda_stream)
+
+    def written(self, array: Array) -> None:
+        self.torch.autograd.graph.increment_version(array)
+
+    def wait(self, gpu: int) -> None:
+        self.torch.cuda.current_stream(gpu).synchronize()
+
+
+class Jax(Framework):
+    """Its arrays are packed, and have no address until XLA runs the call."""
+
+    def signature(self, array: Array) -> Hashable:
+        return array.shape, array.dtype
+
+    def view(self, array: Array) -> View:
+        return View(array.shape, dense_strides(array.shape), type_name(array.dtype))
+
+
+_KINDS = (("torch", "Tensor", Torch), ("numpy", "ndarray", NumPy), ("cupy", "ndarray", CuPy), ("jax", "Array", Jax))
+_by_class: dict[type, Framework] = {}
+_instances: dict[type[Framework], Framework] = {}
+
+
+def _find(array: Array, name: str) -> Framework:
+    kind: type[Framework] | None = Framework if hasattr(array, "__dlpack__") else None
+    for module, attribute, candidate in _KINDS:
+        if module in sys.modules and isinstance(array, getattr(sys.modules[module], attribute)):
+            kind = candidate
+    if kind is None:
+        raise TypeError(f"{name} must be a tensor or an array, not {type(array).__name__}")
+    return _by_class.setdefault(type(array), _instances.setdefault(kind, kind()))
+
+
+def framework_of(arrays: Sequence[Array], names: Sequence[str]) -> Framework:
+    first = _by_class.get(type(arrays[0])) or _find(arrays[0], names[0])
+    for array, name in zip(arrays, names, strict=False):
+        if _by_class.get(type(array)) is not first and _find(array, name) is not first:
+            kinds = [f"{type(a).__module__}.{type(a).__name__}" for a in (arrays[0], array)]
+            raise TypeError(f"{names[0]} is a {kinds[0]}, but {name} is a {kinds[1]}. Use one kind of array.")
+    return first

@@ -1,0 +1,183 @@
+"""Plans, tuning, profiling and preloading, on problems that are named by their text."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
+
+from . import _core, _devices, _dispatch
+from ._arrays import FRAMEWORK_NAMES, Array, Framework, Jax, View, framework_of
+from ._core import InputError, Problem
+from ._devices import EMULATOR, HOST, Device
+from ._operations import Lowered
+
+OneOrMore: TypeAlias = Problem | str | os.PathLike[str]
+Problems: TypeAlias = OneOrMore | Iterable[OneOrMore]
+"""Problems, their texts (whose sizes may be ranges) and the paths of workload files."""
+
+
+def _problems(what: Problems) -> list[Problem]:
+    if isinstance(what, Problem):
+        return [what]
+    if isinstance(what, str | os.PathLike):
+        return _core.read_problems(os.fspath(what))
+    return list(dict.fromkeys(problem for item in what for problem in _problems(item)))
+
+
+def _view_of(operand: _core.Operand) -> View:
+    return View(operand.shape, operand.strides, FRAMEWORK_NAMES[operand.dtype])
+
+
+def _require_fit(operand: _core.Operand, view: View) -> None:
+    wanted = _view_of(operand)
+    moving = [axis for axis, size in enumerate(wanted.shape) if size > 1 and operand.bytes > 0]
+    if (view.shape, view.dtype) != (wanted.shape, wanted.dtype) or any(
+        view.strides[i] != wanted.strides[i] for i in moving
+    ):
+        got, planned = (f"{v.dtype} of shape {list(v.shape)} and strides {list(v.strides)}" for v in (view, wanted))
+        raise InputError(f"{operand.name} is {got}, but the plan is for {planned}")
+
+
+class Plan:
+    """A problem with its kernel chosen and loaded. `kernel` pins it; fields that the name leaves out are free."""
+
+    def __init__(
+        self, problem: Problem | str, *, kernel: str = "", max_workspace: int | None = None, device: Device = None
+    ) -> None:
+        self.problem = problem if isinstance(problem, Problem) else Problem(problem)
+        self._plan = _core.Plan(self.problem, _devices.options(_devices.parse(device), kernel, max_workspace))
+        self._operands = {operand.name: operand for operand in self.problem.operands}
+        self._calls: dict[tuple[Framework, int], _dispatch.Call] = {}
+
+    @property
+    def kernel(self) -> str:
+        return self._plan.kernel
+
+    @property
+    def cutlass_name(self) -> str:
+        return self._plan.cutlass_name
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self._plan.workspace_bytes
+
+    def __repr__(self) -> str:
+        return f"Plan('{self.problem}', kernel='{self.kernel}')"
+
+    def __call__(self, **operands: Array) -> Array:
+        """Runs on arrays of the stored shapes, and makes the outputs that are not given.
+
+        Returns the result, or with `copy` steps a tuple of it and the copies.
+        """
+        framework, gpu, arrays = self._complete(operands)
+        if (framework, gpu) not in self._calls:
+            views = {name: _view_of(operand)._replace(gpu=gpu) for name, operand in self._operands.items()}
+            copies = gpu == HOST and self._plan.device != EMULATOR
+            self._calls[framework, gpu] = _dispatch.bind(
+                Lowered(self.problem, [[0] * len(views)]), self._plan, views, copies
+            )
+        outputs = [array for name, array in arrays.items() if self._operands[name].is_output]
+        self._calls[framework, gpu].launch(
+            framework, [framework.address(array) for array in arrays.values()], outputs[0]
+        )
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    run = __call__
+
+    def _complete(self, given: dict[str, Array]) -> tuple[Framework, int, dict[str, Array]]:
+        """Every operand, in order."""
+        inputs = [name for name, operand in self._operands.items() if not operand.is_output]
+        if not set(inputs) <= given.keys() <= self._operands.keys():
+            raise TypeError(
+                f"{self.problem} takes {', '.join(self._operands)}, of which outputs may be left out; "
+                f"got {', '.join(given) or 'nothing'}"
+            )
+        framework = framework_of(list(given.values()), list(given))
+        if isinstance(framework, Jax):
+            raise TypeError("a Plan cannot take JAX arrays. Call warpsmith.matmul or its kin, with kernel= to pin.")
+        arrays, where = {}, {}
+        for name, operand in self._operands.items():
+            if name not in given:
+                arrays[name] = framework.empty(_view_of(operand), given[inputs[0]])
+                continue
+            if operand.is_output:
+                framework.require_writable(given[name])
+                framework.written(given[name])
+            arrays[name] = framework.readable(given[name])
+            view = framework.view(arrays[name])
+            _require_fit(operand, view)
+            where[name] = view.gpu
+        _devices.place(
+            where, "emulator" if self._plan.device == EMULATOR else self._plan.device, framework.copies_to_gpu
+        )
+        return framework, where[inputs[0]], arrays
+
+
+class Tuned(NamedTuple):
+    problem: Problem
+    kernel: str
+    us: float
+    candidates: int
+    """That were tried; 0 if the database already had the answer."""
+    failures: list[str]
+
+
+def tune(
+    what: Problems,
+    effort: Literal["first", "quick", "full"] = "quick",
+    *,
+    kernel: str = "",
+    max_workspace: int | None = None,
+    device: Device = None,
+) -> list[Tuned]:
+    """Checks and times candidates on buffers of its own, and stores each winner for later calls and plans."""
+    options = _devices.options(_devices.parse(device), kernel, max_workspace)
+    return [Tuned(problem, *_core.tune(problem, effort, options)) for problem in _problems(what)]
+
+
+class Profile(NamedTuple):
+    us: float
+    """The mean time of a call, between two CUDA events."""
+    bytes: float
+    flops: float
+
+    @property
+    def tflops(self) -> float:
+        return 1e-6 * self.flops / self.us if self.us else 0
+
+    @property
+    def gbps(self) -> float:
+        return 1e-3 * self.bytes / self.us if self.us else 0
+
+
+def profile(plan: Plan | Problem | str, /, *, warmup: int = 10, iterations: int = 100, **operands: Array) -> Profile:
+    """Times a plan on the given GPU arrays, or else on random data that is rotated past the L2 cache."""
+    plan = plan if isinstance(plan, Plan) else Plan(plan)
+    addresses = {}
+    if operands:
+        framework, gpu, arrays = plan._complete(operands)
+        if gpu == HOST:
+            raise InputError("profile takes arrays that are on the GPU, or none")
+        framework.wait(gpu)
+        addresses = {name: framework.address(array) for name, array in arrays.items()}
+    return Profile(_core.profile(plan._plan, warmup, iterations, addresses), plan.problem.bytes, plan.problem.flops)
+
+
+def preload(what: Problems, *, kernel: str = "", max_workspace: int | None = None, device: Device = None) -> None:
+    """Compiles these problems' kernels on all cores, even while compiling is off, and keeps them loaded."""
+    _core.preload(_problems(what), _devices.options(_devices.parse(device), kernel, max_workspace))
+
+
+class MemoryUse(NamedTuple):
+    bytes: int
+    peak: int
+
+
+def limit_memory(initial: int = 0, cap: int | None = None, *, device: Device = None) -> None:
+    """Sizes warpsmith's own pool, which serves `tune`, `profile` and copies of NumPy arrays."""
+    if min(initial, cap or 0) < 0:
+        raise InputError(f"initial and cap are counts of bytes; got {initial} and {cap}")
+    _core.limit_memory(initial, _devices.NO_CAP if cap is None else cap, _devices.options(_devices.parse(device)))
+
+
+def memory_use(*, device: Device = None) -> MemoryUse:
+    return MemoryUse(*_core.memory_use(_devices.options(_devices.parse(device))))

@@ -1,0 +1,7 @@
+"""warpsmith in PyTorch: its operators, a `torch.compile` back end, and modules for eager use."""
+
+from ._backend import backend
+from ._modules import convert
+from ._workload import workload
+
+__all__ = ["backend", "convert", "workload"]

@@ -1,0 +1,3 @@
+#include "core/version.hpp"
+
+const char* const ws::kVersion = WS_VERSION;

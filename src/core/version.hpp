@@ -1,0 +1,7 @@
+#pragma once
+
+namespace ws {
+
+extern const char* const kVersion;
+
+}  // namespace ws
