@@ -29,9 +29,11 @@ string(REPLACE "|" ";" paths "${PATHS}")
 set(entries "")
 foreach(name path IN ZIP_LISTS names paths)
   file(READ "${path}" text)
-  string(APPEND entries "      {\"${name}\", R\"embedded(${text})embedded\"},\n")
+  string(APPEND entries "      {\"${name}\", R\"embedded(${text})embedded\"sv},\n")
 endforeach()
 file(WRITE "${OUTPUT}" "#include \"jit/sources.hpp\"
+
+using namespace std::string_view_literals;
 
 namespace ws {
 std::span<const EmbeddedFile> ${FUNCTION}() {

@@ -1,12 +1,13 @@
 # The source that `warpsmith export` puts in every bundle: the planner and the CUDA device, and no compiler.
-find_path(FMT_HEADERS fmt/format.h REQUIRED)
+get_target_property(FMT_HEADERS fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 embed(runtime_files.cpp runtime_files
       runtime:* include:warpsmith/error.hpp kernels:abi/* src:api/plan.* src:bundle/* src:jit/compiler.hpp
       src:core/error.* src:core/hash.* src:core/operands.* src:core/problem* src:core/recipe.*
       src:core/shared_library.* src:core/system.* src:core/target.* src:core/text.* src:core/types.*
       src:core/validate.* src:families/* src:families/*/*
       src:device/device.* src:device/executable.* src:device/memory.* src:device/cuda/*
-      "${FMT_HEADERS}:fmt/base.h" "${FMT_HEADERS}:fmt/core.h" "${FMT_HEADERS}:fmt/format*.h")
+      "${FMT_HEADERS}:fmt/base.h" "${FMT_HEADERS}:fmt/core.h" "${FMT_HEADERS}:fmt/format*.h"
+      "${FMT_HEADERS}:fmt/ranges.h")
 
 # Only so that the compiler and the linter see it.
 add_library(bundle_dispatch OBJECT EXCLUDE_FROM_ALL runtime/dispatch.cpp)

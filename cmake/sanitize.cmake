@@ -4,8 +4,9 @@ if(WARPSMITH_SANITIZE STREQUAL address)
 else()
   set(sanitizers -fsanitize=${WARPSMITH_SANITIZE})
 endif()
-# Optimising under a sanitizer takes several times as long as all that it would save.
-add_compile_options(${sanitizers} -O0 -gline-tables-only -fpch-instantiate-templates)
+# Optimising under a sanitizer doubles the build, which only a long run of the fuzzers wins back.
+set(WARPSMITH_SANITIZE_LEVEL 0 CACHE STRING "The optimisation level under a sanitizer")
+add_compile_options(${sanitizers} -O${WARPSMITH_SANITIZE_LEVEL} -gline-tables-only -fpch-instantiate-templates)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(${sanitizers})
 

@@ -3,16 +3,23 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-sources() { find include src kernels cli tests examples -type f \( -name '*.cpp' -o -name '*.hpp' -o -name '*.cuh' \) -print0; }
+sources() {
+  find include src kernels cli runtime python/core tests examples -type f -regex '.*\.\(c\|h\|cpp\|hpp\|cuh\)' -print0
+}
+tidy=$(command -v clang-tidy-22 || echo clang-tidy)
 
 if [[ $1 == --format ]]; then
   sources | xargs -0 clang-format -i
+  ruff check --fix-only --quiet . && ruff format --quiet .
   exit
 fi
 build=$1
 
 sources | xargs -0 clang-format --dry-run --Werror
 shellcheck scripts/*.sh .ci/run
+ruff check .
+ruff format --check .
+mypy
 
 # Device code is checked as the emulator compiles it, for one kernel of each kind.
 lint=$build/lint
@@ -26,11 +33,12 @@ conv='conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 pad=1 epilogue=bias+residual+copy
 emit matrix 'gemm bf16 m=512 n=512 k=512 out=f32 epilogue=row_bias' hopper:split=1 hopper.cuh load/matrix.cuh
 emit im2col "$conv" hopper:load=im2col,split=1 hopper.cuh load/im2col.cuh
 emit halo "$conv" hopper:load=halo hopper.cuh load/halo.cuh
-emit mma "$conv" mma:split=1 tiled.cuh mma/warp.cuh reduce.cuh packing.cuh depthwise.cuh
+emit wgrad 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 kind=wgrad' hopper hopper.cuh load/wgrad.cuh
+emit mma "$conv" mma:split=2,serial=1 tiled.cuh mma/warp.cuh reduce.cuh packing.cuh folding.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh
 emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool.cuh probes.cuh
 find "$lint" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
-  clang-tidy --quiet --config-file=.clang-tidy {} -- -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
+  "$tidy" --quiet --config-file=.clang-tidy {} -- -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
 
-find src cli tests examples -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -n 1 clang-tidy --quiet -p "$build" 2>&1 |
+find src cli runtime python/core tests examples -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build" 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }

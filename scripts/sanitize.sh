@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# sanitize.sh BUILD_FOLDER runs the host's tests under ASan and UBSan, a short seeded run of the fuzzers, and the
+# sanitize.sh BUILD_FOLDER SECONDS runs the host's tests under ASan and UBSan, each fuzzer for so long, and the
 # concurrency tests under TSan. The folder has the ordinary build, whose stand-in driver TSan's run uses.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-build=$(realpath "$1")
+build=$(realpath "$1") seconds=$2
 
 make_with() { # SANITIZER TARGET...
-  CC=clang CXX=clang++ cmake -S . -B "$build/$1" -G Ninja -DWARPSMITH_SANITIZE="$1" --log-level=WARNING > /dev/null
+  CC=clang CXX=clang++ cmake -S . -B "$build/$1" -G Ninja -DWARPSMITH_SANITIZE="$1" \
+    -DWARPSMITH_SANITIZE_LEVEL=$((seconds >= 60)) --log-level=WARNING > /dev/null
   cmake --build "$build/$1" --parallel "$(nproc)" --target "${@:2}"
 }
 # Older sanitizers cannot lay out their memory where the kernel randomises many bits of an address.
@@ -15,9 +16,9 @@ fixed=(setarch "$(uname -m)" --addr-no-randomize)
 
 make_with address warpsmith_tests warpsmith_fuzz
 # The emulator switches stacks behind ASan's back, and checks every access itself.
-host='^(Problem|Files|Numbers|Planning|Sampling|Storage|Sharing|MemoryPool|Supervisor|Profiler\.|Results\.Only|Learning\.[AV])'
+host='^(Problem|Workload|Npy|Sizes|Operands|TuningKey|Numbers|Divisor|TileOrder|Planning|Sampling|Storage|Sharing|MemoryPool|Supervisor|Profiler\.|Results\.Only|Learning\.[AV])'
 "${fixed[@]}" ctest --test-dir "$build/address" --parallel "$(nproc)" --output-on-failure -R "$host" -E 'Emulator|AWrongResult|EveryRow|EveryCandidate|EveryListed'
-"${fixed[@]}" scripts/fuzz_parsers.sh "$build/address/warpsmith_fuzz" "$build/corpus" -seed=1 -max_total_time="${FUZZ_SECONDS:-10}"
+"${fixed[@]}" scripts/fuzz_parsers.sh "$build/address/warpsmith_fuzz" "$build/corpus" -seed=1 -max_total_time="$seconds"
 
 make_with thread warpsmith_tests
 TSAN_OPTIONS='halt_on_error=1 ignore_noninstrumented_modules=1' STAND_IN_RUNS=none WARPSMITH_SOAK_SHAPES=400 \

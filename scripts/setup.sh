@@ -1,18 +1,20 @@
 #!/usr/bin/env bash
 # Installs what the build needs and this Debian or Ubuntu machine lacks.
 #   --peers    cuBLAS and cuDNN too, even without a GPU
-#   --linters  the linters too
+#   --linters  the linters and sanitizers too
+#   --python   what the Python tests need too
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 packages=(g++ make cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libsqlite3-dev libxxhash-dev
   libboost-context-dev libcsv-dev libgtest-dev libgmock-dev librapidcheck-dev)
-peers=false
+peers=false linters=false python=false
 if nvidia-smi -L > /dev/null 2>&1; then peers=true; fi
 for flag in "$@"; do
   case $flag in
     --peers) peers=true ;;
-    --linters) packages+=(clang-format clang-tidy shellcheck) ;;
+    --linters) packages+=(clang clang-format clang-tidy libclang-rt-dev shellcheck) && linters=true ;;
+    --python) packages+=(git pkg-config python3-dev python3-venv) && python=true ;;
     *) echo "unknown flag $flag" >&2 && exit 2 ;;
   esac
 done
@@ -44,6 +46,10 @@ has_header() {
 }
 
 install_packages "${packages[@]}"
+# Where the distribution has them. The newer clang-tidy is several times as fast, and Ubuntu's Chromium is a snap.
+offered() { [[ $(apt-cache policy "$1" 2> /dev/null) == *Candidate:\ [0-9]* ]]; }
+if $linters && offered clang-tidy-22; then install_packages clang-tidy-22; fi
+if $python && offered chromium; then install_packages chromium; fi
 
 wanted=()
 has_header cuda.h '^#define CUDA_VERSION 13' && has_header nvrtc.h nvrtcCompileProgram ||

@@ -87,7 +87,7 @@ TEST(Npy, RefusalsNameTheCause) {
     EXPECT_THAT([&] { from_npy(item.first, matrix()); }, ThrowsMessage<InputError>(HasSubstr(item.second)));
 }
 
-TEST(Workloads, TakeTimeInProportionAndHaveLimits) {
+TEST(Workload, TakeTimeInProportionAndHaveLimits) {
   const auto file_of = [](size_t rows) {
     std::string text = "name,op,dtype,m,n,k\n";
     for (size_t i = 0; i < rows; ++i) text += fmt::format("row{0},gemm,f16,{0},8,8\n", i);

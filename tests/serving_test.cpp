@@ -162,6 +162,11 @@ TEST(CApi, ReportsMistakesByCodeAndMessage) {
   warpsmith_options_destroy(options);
 }
 
+void on_threads(int count, const std::function<void(int)>& work) {
+  std::vector<std::jthread> threads(count);
+  for (int i = 0; i < count; ++i) threads[i] = std::jthread([&, i] { EXPECT_NO_THROW(work(i)); });
+}
+
 using Driver = OnGpu;
 
 TEST_F(Driver, AFirstCallLeavesAStrictCaptureValid) {
@@ -213,21 +218,16 @@ TEST_F(Driver, ASplitSumGivesTheSameBitsOnEveryRunAndStream) {
         results.insert(bits);
       }
     };
-    std::array{std::jthread(repeat), std::jthread(repeat), std::jthread(repeat)};
+    on_threads(3, [&](int /*thread*/) { repeat(); });
     EXPECT_EQ(results.size(), 1) << pin;
   }
-}
-
-void on_eight_threads(const std::function<void(int)>& work) {
-  std::array<std::jthread, 8> threads;
-  for (int i = 0; i < 8; ++i) threads[i] = std::jthread([&, i] { EXPECT_NO_THROW(work(i)); });
 }
 
 /// WARPSMITH_SOAK_SECONDS makes it longer.
 TEST_F(Driver, EightThreadsOnThreeStreamsGetRightResults) {
   const auto seconds = std::chrono::seconds(std::stoi(environment("WARPSMITH_SOAK_SECONDS").value_or("2")));
   const std::array queues{device().make_queue(), device().make_queue(), device().make_queue()};
-  on_eight_threads([&](int thread) {
+  on_threads(8, [&](int thread) {
     const cuda::ContextScope scope(*device().ordinal());
     const Ones ones(device(), *queues[thread % 3], 24 + 8 * thread, 40 + thread % 2, 512);
     const std::array pins{"", "mma:split=2", "mma:split=4,serial=1", "simt"};
@@ -246,7 +246,7 @@ TEST_F(Concurrency, MemoryLevelsOffOverManyShapes) {
   const int shapes = std::stoi(environment("WARPSMITH_SOAK_SHAPES").value_or("20000"));
   const Buffer a(device(), 1 << 20), d(device(), 1 << 20);
   const auto run_shapes = [&](int parity) {
-    on_eight_threads([&](int thread) {
+    on_threads(8, [&](int thread) {
       for (int shape = thread; shape < shapes / 2; shape += 8) {
         const i64 m = 1 + shape % 100 * 2 + parity, k = 8 * (1 + shape / 100);
         const void* input = reinterpret_cast<void*>(a.address());

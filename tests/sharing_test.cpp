@@ -77,7 +77,7 @@ TEST_F(Sharing, ImportedNamesAreNeverSqlOrSource) {
   EXPECT_FALSE(choose(request_for(emulator(), odd.problem)).record);
 }
 
-TEST_F(Sharing, PruningTakesOnlyWhatNoPlanWouldUse) {
+TEST_F(Sharing, PruningTakesWhatIsIllegalOrSuperseded) {
   Record unknown_gpu = record("a family of the future", 1);
   unknown_gpu.device = "A later GPU";
   Database().merge(std::vector{record("hopper:tile=64x999x64", 1), record("mma", 2), record("simt", 3),

@@ -30,7 +30,15 @@ Examples:
 struct Work {
   size_t point;
   Selection selection;
+  double seconds;
 };
+
+/// For a kernel's first launch. The supervisor allows its timing loop many times that.
+double patience(const Case& problem_case, const Options& options, const Settings& settings) {
+  const double launches = double(options.warmup) + options.iterations;
+  return kernel_seconds(settings, problem_case.problem.value_or(Problem{})) + 1e-3 * (options.duration_ms + options.sleep_ms) +
+         launches * (1e-6 + 1e-13 * double(problem_case.flops));
+}
 
 /// Works in the child process, where CUDA may start.
 class Runner {
@@ -160,8 +168,8 @@ void profile(compat::Operation operation, const Sweep& sweep, const Options& opt
     Supervised supervised;
     for (size_t point = first; point < std::min(first + kPointsAtOnce, sweep.size()); ++point) {
       warn_of_lacks(sweep[point]);
-      for (Selection& selection : selector.selections(sweep[point])) {
-        work.push_back({point, std::move(selection)});
+      for (const Selection& selection : selector.selections(sweep[point])) {
+        work.push_back({point, selection, patience(make_case(selection, sweep[point]), options, settings)});
         supervised.names.push_back(fmt::format("problem {}", point + 1));
       }
     }
@@ -170,13 +178,7 @@ void profile(compat::Operation operation, const Sweep& sweep, const Options& opt
         return runner.run(work[row].selection, sweep[work[row].point]);
       };
     };
-    // Only a kernel's first launch is held to this. The timing loop may take far longer.
-    supervised.kernel_seconds = [&](size_t row) {
-      const Case problem_case = make_case(work[row].selection, sweep[work[row].point]);
-      const double launches = double(options.warmup) + options.iterations;
-      return kernel_seconds(settings, problem_case.problem.value_or(Problem{})) +
-             1e-3 * (options.duration_ms + options.sleep_ms) + launches * double(problem_case.flops) * 1e-13;
-    };
+    supervised.kernel_seconds = [&](size_t row) { return work[row].seconds; };
     supervised.finished = [&](size_t row, const Json& answer) {
       if (answer.contains("message"))
         warn(fmt::format("problem {}: {}", work[row].point + 1, answer["message"].get<std::string>()));

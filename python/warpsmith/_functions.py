@@ -1,12 +1,12 @@
 """The functions on arrays. They have PyTorch's argument names and logical shapes, whatever the framework."""
 
 import sys
-from typing import Literal, TypedDict, TypeVar
+from typing import Literal, TypedDict, TypeVar, cast
 
 from typing_extensions import Unpack
 
 from . import _dispatch
-from ._arrays import Array
+from ._arrays import Array, framework_of
 from ._core import InputError
 from ._devices import Device
 from ._operations import Conv, ConvTranspose, Epilogue, Matmul, Operation, Pool
@@ -69,7 +69,8 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
     for name in options:
         if name not in known:
             raise TypeError(f"unexpected keyword argument {name!r}. The options are: {', '.join(sorted(known))}.")
-    roles, arrays = (["first"], [first]) if pools else (["first", "second"], [first, second])
+    roles = ["first"] if pools else ["first", "second"]
+    arrays: list[Array] = [first] if pools else [first, second]
     for role, array in (
         ("scale", options.get("scale")),
         ("bias", bias),
@@ -108,7 +109,7 @@ def _needs_operator(arrays: list[Array]) -> bool:
 def _rank(array: Array, name: str) -> int:
     if hasattr(array, "ndim"):
         return int(array.ndim)
-    return len(_dispatch.framework_of([array], [name]).view(array).shape)
+    return len(framework_of([array], [name]).view(array).shape)
 
 
 def matmul(input: ArrayT, other: ArrayT, *, bias: ArrayT | None = None, **options: Unpack[Options]) -> ArrayT:
@@ -197,7 +198,7 @@ def max_pool(
         None,
         _pooled_axes(input, kernel_size),
     )
-    return _call(operation, input, None, None, Options(**options))
+    return _call(operation, input, None, None, cast(Options, options))
 
 
 def avg_pool(
@@ -222,4 +223,4 @@ def avg_pool(
         divisor_override,
         _pooled_axes(input, kernel_size),
     )
-    return _call(operation, input, None, None, Options(**options))
+    return _call(operation, input, None, None, cast(Options, options))

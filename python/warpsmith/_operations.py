@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 from . import _core
@@ -31,7 +31,7 @@ class Lowered(NamedTuple):
     """For each launch, the bytes to add to each view's address."""
 
 
-class Operation(Protocol):
+class Operation(Hashable, Protocol):
     def result_shape(self, first: Shape, second: Shape) -> Shape: ...
 
     def channel_axis(self, result: Shape) -> int | None: ...

@@ -1,6 +1,7 @@
 // Errors with formatted messages: `throw bad_input("k={} is too large", k)`.
 #pragma once
 #include <fmt/format.h>
+#include <fmt/ranges.h>  // has join, from fmt 11 on
 
 #include <string>
 #include <utility>

@@ -1,6 +1,7 @@
 #include "families/spelling.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "core/types.hpp"
 

@@ -42,7 +42,6 @@ class _Rewrite:
         self.graph, self.fast_math = module.graph, fast_math
         self.restored: dict[Node, Node] = {}
         """Each result in the layout that PyTorch would give it, and the channels-last one that it is made from."""
-        self.calls: list[Node] = []
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> Node:
         node = self.graph.call_function(function, arguments)
@@ -51,9 +50,6 @@ class _Rewrite:
 
     def operand(self, fusion: _fusion.Fusion, node: Node, dtype: torch.dtype) -> Node:
         value = value_of(node)
-        # While nothing can write to the restored result, the one that it was made from has the same values.
-        if node in self.restored and all(user in fusion.nodes or is_pure(user) for user in node.users):
-            node = self.restored[node]
         if value.dtype != dtype:  # under autocast
             node = self.add(Tensor.to, node, dtype)
         if value.ndim > 2 and not isinstance(fusion.operation, Matmul):
@@ -81,10 +77,16 @@ class _Rewrite:
         call.meta["nn_module_stack"] = fusion.main.meta.get("nn_module_stack", {})
         restored.meta["example_value"] = result
         self.restored[restored] = call
-        self.calls.append(call)
         last.replace_all_uses_with(restored)
         for node in reversed(fusion.nodes):
             self.graph.erase_node(node)
+
+    def skip_round_trips(self) -> None:
+        """While nothing can write to a restored result, the one that it was made from has the same values."""
+        for restored, call in self.restored.items():
+            if all(user.op == "output" or is_pure(user) for user in restored.users):
+                for user in [user for user in restored.users if user.meta.get(PURE)]:
+                    user.replace_input_with(restored, call)
 
 
 def rewrite(module: GraphModule, takes: Callable[[Tensor], bool], fast_math: bool = False) -> list[Node]:
@@ -93,8 +95,9 @@ def rewrite(module: GraphModule, takes: Callable[[Tensor], bool], fast_math: boo
     for node in list(module.graph.nodes):
         if not node._erased and (fusion := _fusion.find(node, takes)):
             rewriting.replace(fusion)
+    rewriting.skip_round_trips()
     module.recompile()
-    return rewriting.calls
+    return list(rewriting.restored.values())
 
 
 def backend(

@@ -63,6 +63,7 @@ def conv_gradients(
 def pool_gradient(pool: Pool, x: Tensor, grad: Tensor) -> Tensor:
     """PyTorch's own."""
     window, stride, padding, dilation = pool.windows()
+    rest: tuple[object, ...]
     if pool.maximum:
         function, rest = getattr(F, f"max_pool{pool.axes}d"), (dilation, pool.ceil_mode)
     else:

@@ -22,35 +22,35 @@ def _autocast(*tensors: Tensor | None) -> list[Any]:
 
 
 class Linear(nn.Linear):
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Any:
         if not can_run(input):
             return super().forward(input)
         x, weight, bias = _autocast(input, self.weight, self.bias)
-        return _functions.linear(x, weight, bias, precision=precision_for(x, False))  # type: ignore[no-any-return]
+        return _functions.linear(x, weight, bias, precision=precision_for(x, False))
 
 
-def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
     if not can_run(input):
-        return self.original._conv_forward(self, input, weight, bias)  # type: ignore[no-any-return]
+        return self.original._conv_forward(self, input, weight, bias)
     padding = self.padding
     if self.padding_mode != "zeros":
         input, padding = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode), 0
     x, weight, bias = _autocast(input, weight, bias)
     return _functions.conv(
         x, weight, bias, self.stride, padding, self.dilation, self.groups, precision=precision_for(x, True)
-    )  # type: ignore[no-any-return]
+    )
 
 
-def _conv_transpose_forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+def _conv_transpose_forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Any:
     if not can_run(input):
-        return self.original.forward(self, input, output_size)  # type: ignore[no-any-return]
+        return self.original.forward(self, input, output_size)
     extra = self._output_padding(
         input, output_size, self.stride, self.padding, self.kernel_size, len(self.stride), self.dilation
     )
     x, weight, bias = _autocast(input, self.weight, self.bias)
     return _functions.conv_transpose(
         x, weight, bias, self.stride, self.padding, extra, self.groups, self.dilation, precision=precision_for(x, True)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _pool_forward(self: Any, input: Tensor) -> Any:
@@ -72,13 +72,14 @@ def _pool_forward(self: Any, input: Tensor) -> Any:
 
 
 _REPLACEMENTS: dict[type[nn.Module], type[nn.Module]] = {nn.Linear: Linear}
+_METHODS: dict[str, dict[str, Any]] = {
+    "Conv": {"_conv_forward": _conv_forward},
+    "ConvTranspose": {"forward": _conv_transpose_forward},
+    "MaxPool": {"forward": _pool_forward},
+    "AvgPool": {"forward": _pool_forward},
+}
 for _axes in (1, 2, 3):
-    for _kind, _methods in {
-        "Conv": {"_conv_forward": _conv_forward},
-        "ConvTranspose": {"forward": _conv_transpose_forward},
-        "MaxPool": {"forward": _pool_forward},
-        "AvgPool": {"forward": _pool_forward},
-    }.items():
+    for _kind, _methods in _METHODS.items():
         _original = getattr(nn, f"{_kind}{_axes}d")
         _members = {**_methods, "original": _original, "axes": _axes, "__module__": __name__}
         # Under its name in this module too, so that converted models can be pickled.

@@ -93,7 +93,7 @@ class Unpacked(NamedTuple):
 
 def unpack(name: str, arguments: Sequence[Any]) -> Unpacked:
     tensors = {role: tensor for role, tensor in zip(ROLES, arguments, strict=False) if tensor is not None}
-    settings = _dispatch.Settings(Epilogue(*arguments[6:10]), *arguments[10 : _OWN - 1], arguments[_OWN - 1] or None)
+    settings = _dispatch.Settings._make([Epilogue(*arguments[6:10]), *arguments[10:14], arguments[14] or None])
     return Unpacked(_OPERATORS[name][1](*arguments[_OWN:]), tensors, settings)
 
 
@@ -181,7 +181,7 @@ def _unfused(call: Unpacked) -> Tensor:
     steps = [step.strip().lower() for step in re.split(r"\+(?!\d)", epilogue.steps) if step.strip()]
     if unused := tensors.keys() - {"first", "second", *(step.partition(":")[0] for step in steps)}:
         raise InputError(f"the epilogue has a {unused.pop()} tensor that no step uses")
-    fused = {role: tensors[role] for role in ("first", "second") if role in tensors}
+    fused: dict[str, Tensor] = {role: tensors[role] for role in ("first", "second") if role in tensors}
     if steps[:1] == ["bias"] and "bias" in tensors:
         fused[steps.pop(0)] = tensors["bias"]
     if isinstance(operation, Conv):

@@ -115,7 +115,7 @@ def is_pure(node: Node) -> bool:
         return False
     inputs = [other for other in map(value_of, node.all_input_nodes) if isinstance(other, torch.Tensor)]
     return all(t.layout == torch.strided for t in (value, *inputs)) and not any(
-        torch._C._is_alias_of(value, other) for other in inputs
+        value.untyped_storage() is other.untyped_storage() for other in inputs
     )
 
 

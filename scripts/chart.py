@@ -1,0 +1,39 @@
+"""Draws docs/performance.svg from docs/performance.jsonl."""
+
+import json
+import statistics
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def main() -> None:
+    rows = [json.loads(line) for line in (DOCS / "performance.jsonl").read_text().splitlines()]
+    speedups: dict[str, list[float]] = {}
+    for row in rows:
+        if (DOCS.parent / "workloads" / f"{row.get('workload')}.csv").exists():
+            speedups.setdefault(row["workload"], []).append(row["vendor_us"] / row["us"])
+    means = dict(
+        sorted(
+            ((name, statistics.geometric_mean(values)) for name, values in speedups.items()), key=lambda pair: pair[1]
+        )
+    )
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "warpsmith", "font.family": "sans-serif"})
+    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.36 * len(means)), layout="constrained")
+    axes.axvline(1, color="0.4", linewidth=1)
+    for height, (name, mean) in enumerate(means.items()):
+        axes.scatter(speedups[name], [height] * len(speedups[name]), s=18, color="#1668c4", alpha=0.4, linewidths=0)
+        axes.scatter([mean], [height], marker="|", s=260, color="#c4500f", linewidths=2.5)
+    axes.set_yticks(range(len(means)), [f"{name}  {mean:.2f}" for name, mean in means.items()])
+    axes.set_ylim(-0.6, len(means) - 0.4)
+    axes.set_xlabel(f"Speed-up over cuBLAS and cuDNN on an {rows[0]['device']}: rows and their mean")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.tick_params(left=False)
+    figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main()
