@@ -49,7 +49,7 @@ class Kernel {
     if (warp_ == kConsumers && ptx::elect()) {
       WS_UNROLL
       for (int map = 0; map < kLayout.maps; ++map)
-        if (map != kMapC) ptx::prefetch_map(maps_[map]);
+        if (map != kMapC && (map < kMapOut || C.by_hand.vector == 0)) ptx::prefetch_map(maps_[map]);
     }
     if constexpr (kBlocks > 1) ptx::sync_cluster();
     else ptx::sync_block();

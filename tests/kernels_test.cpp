@@ -79,6 +79,22 @@ TEST_P(Kernels, AFilterGradientOnTheCopyEngine) {
   expect_right("conv bf16 n=2 c=128 d=3 h=7 w=6 k=20 t=2 r=1 s=2 stride=1x2x2 kind=wgrad beta=1", "hopper:cluster=2x2");
 }
 
+TEST_P(Kernels, ResultsThatTheCopyEngineCannotWrite) {
+  for (const char* text :
+       {"gemm f16 m=150 n=77 k=64 layout=nt batch=2 beta=2 epilogue=bias+residual+copy:2+gate",
+        "gemm s8 m=70 n=35 k=64 layout=nt out=s8 beta=1", "gemm bf16 m=70 n=66 k=64 layout=nt out=f32 strides_d=67x1",
+        "conv f16 n=3 c=16 h=7 w=7 k=40 r=3 s=3 layout=nchw epilogue=residual",
+        "conv f16 n=2 c=16 h=7 w=7 k=64 r=3 s=3 strides_y=9000x640x64x1"})
+    for (const char* pin : {"hopper:passes=1", "hopper:passes=2"}) expect_right(text, pin);
+}
+
+TEST_P(Kernels, GroupsOnTheCopyEngine) {
+  for (const char* pin : {"hopper:load=halo", "hopper:load=im2col", "hopper:load=im2col,split=2"}) {
+    expect_right("conv f16 n=2 c=48 h=9 w=10 k=96 r=3 s=3 pad=1 groups=3 epilogue=bias+relu", pin);
+    expect_right("conv tf32 n=1 c=48 h=9 w=10 k=32 r=2 s=3 groups=2 layout=nchw", pin);
+  }
+}
+
 TEST_P(Kernels, ASplitSumInOneKernel) {
   for (const char* family : {"mma", "simt"}) {
     const std::string text = "gemm f16 m=70 n=40 k=500 batch=2 beta=1 epilogue=bias+relu",

@@ -109,7 +109,7 @@ TEST(Planning, PhasesSpareTheArithmeticThatWouldBeWasted) {
 }
 
 TEST(Planning, ACapSaysWhyAWorkspaceWasNeeded) {
-  Request request = request_for(emulator(), "gemm f16 m=64 n=35 k=64 layout=nt", "hopper");
+  Request request = request_for(emulator(), "gemm f16 m=64 n=35 k=64 layout=nt", "hopper:passes=2");
   request.max_workspace = 0;
   EXPECT_THAT([&] { propose(request); }, ThrowsMessage<InputError>(AllOf(HasSubstr("a row of the result has 70 bytes"),
                                                                          HasSubstr("over the cap of 0"))));

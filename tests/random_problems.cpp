@@ -34,7 +34,7 @@ void draw_gemm(Problem& p, bool for_hopper) {
 void draw_windows(Problem& p, bool for_hopper) {
   p.rank = among({2, 2, 2, 1, 3});
   p.n = between(1, 3);
-  p.channels_last = for_hopper || !one_in(3);
+  p.channels_last = !one_in(for_hopper ? 8 : 3);
   if (p.is_pool()) {
     p.c = extent(40, one_in(2)), p.ceil = one_in(2), p.zero_border = one_in(2);
   } else {
@@ -44,6 +44,8 @@ void draw_windows(Problem& p, bool for_hopper) {
     p.groups = !for_hopper && one_in(3) ? between(2, 4) : 1;
     const i64 most = for_hopper ? 104 : 48 / p.groups;
     p.c = p.groups * (one_in(6) ? between(1, 7) : extent(most, for_hopper)), p.k = p.groups * extent(most, for_hopper);
+    if (for_hopper && p.kind == Kind::fprop && one_in(4))
+      p.groups = between(2, 3), p.c = p.groups * 16 * among({1, 2, 4}), p.k = p.groups * 16 * among({1, 2, 4, 8});
     if (for_hopper && p.kind == Kind::wgrad) p.c = 64 * between(1, 2), p.flip = false;
     if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(48, one_in(2)), 1L);
   }
@@ -99,6 +101,7 @@ std::string random_hopper_pin(const Problem& problem) {
                   load, tile_m, 16 * (one_in(2) ? among<i64>({1, 2, 4, 8, 16}) : between(1, 16)),
                   among({128, 128, 64, 32}) / bytes_of(problem.dtype), warps, warps == 4 ? between(1, 2) : 1,
                   between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4), one_in(5) ? between(2, 3) : 1);
+  if (one_in(3)) pin += fmt::format(",passes={}", between(1, 2));
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
   if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
     pin += fmt::format(",patch={}x{}", tile_m / width, width);

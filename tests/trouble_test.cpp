@@ -59,19 +59,13 @@ TEST_F(Trouble, KilledAtFiftyRandomMomentsItLosesNoFinishedRow) {
 TEST_F(Trouble, OnAFullDiskFinishedRowsAreKeptAndCallsStillWork) {
   const std::string pin = " --kernel simt:tile=32x32x16,warps=2x1x1";
   ASSERT_EQ(run("tune 'gemm f32 m=8 n=8 k=8'" + pin).status, 0);
-  std::vector<Record> earlier = Database().list();
-  earlier.resize(5000, earlier[0]);
-  for (size_t i = 1; i < earlier.size(); ++i) earlier[i].device = fmt::format("GPU {}", i);
-  Database().merge(earlier);
-  // Nothing can be written past a file's first 256 KiB, and the new row's place is at the database's end.
+  // No file may grow, so the output goes through a pipe, and the emulator cannot load kernels.
   const auto when_full = [&](const std::string& arguments) {
-    return shell(fmt::format("(trap '' XFSZ; ulimit -f 512; {} \"$W\" {})", stand_in(), arguments + pin));
+    return shell(fmt::format("(trap '' XFSZ; ulimit -f 0; {} STAND_IN_RUNS=none \"$W\" {} 2>&1; echo status $?) | cat", stand_in(), arguments + pin)).out;
   };
-  const Outcome refused = when_full("tune 'gemm f32 m=9 n=8 k=8'");
-  EXPECT_EQ(refused.status, 1);
-  EXPECT_THAT(refused.err, HasSubstr("cannot use the tuning database"));
-  EXPECT_EQ(when_full("check 'gemm f32 m=8 n=8 k=8'").status, 0);
-  EXPECT_EQ(Database().list().size(), earlier.size());
+  EXPECT_THAT(when_full("tune 'gemm f32 m=9 n=8 k=8'"), AllOf(HasSubstr("cannot use the tuning database"), HasSubstr("status 1")));
+  EXPECT_THAT(when_full("bench 'gemm f32 m=8 n=8 k=8'"), HasSubstr("status 0"));
+  EXPECT_EQ(Database().list().size(), 1);
 }
 
 TEST_F(Trouble, ARowTooBigForTheGpuFailsAlone) {

@@ -2,6 +2,7 @@
 #pragma once
 #include "abi/chain.hpp"
 #include "abi/tiles.hpp"
+#include "abi/views.hpp"
 
 namespace ws::hopper {
 
@@ -12,6 +13,19 @@ enum class Load : u8 {
   halo,    ///< A patch of the image and its border are loaded once; each tap is a shifted view of it.
   wgrad,   ///< As im2col, but pixels are the terms of the sum, and taps and channels the rows.
 };
+
+/// How warps move the epilogue's tensors themselves, where the copy engine cannot.
+struct ByHand {
+  int vector = 0;                         ///< columns in one access; 0 leaves it to the copy engine
+  bool along_rows = false, flat = false;  ///< as in ResultForm
+};
+
+/// What then stands in the place of each of their tensor maps.
+struct HandSheet {
+  View view;
+  Digits rows;
+};
+static_assert(sizeof(HandSheet) <= sizeof(TensorMap));
 
 struct Config {
   Load load = Load::matrix;
@@ -27,6 +41,8 @@ struct Config {
   bool volume = false;                        ///< im2col over three axes
   int patch_w = 0, window_h = 0, window_w = 0, dilation_h = 0, dilation_w = 0;  ///< halo only
   Chain chain;
+  bool grouped = false;  ///< a tile's columns say which of the image's channels it reads
+  ByHand by_hand;
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -112,7 +128,7 @@ struct Params {
   Axis axes[3];                     ///< d, h, w
   Vector vectors[3];                ///< bias, scale, row_bias
   Scalars<float> scalars;
-  Divisor channels;  ///< rows that each tap takes, for the wgrad loader
+  Divisor channels, filters;  ///< of a group
 };
 
 template <int Maps>

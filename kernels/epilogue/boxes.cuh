@@ -1,6 +1,7 @@
 // The Hopper epilogue. Each warp takes its rows through shared memory one box at a time, and the copy engine moves
 // them, which also clips ragged tiles. Staging has room for `C.staging` boxes, so a tile may take several rounds.
 #pragma once
+#include "epilogue/by_hand.cuh"
 #include "epilogue/fragment.cuh"
 #include "epilogue/steps.cuh"
 #include "load/boxes.cuh"
@@ -62,6 +63,7 @@ class BoxEpilogue {
   static constexpr int kFragments = kColumns / 16;
   static constexpr int kBoxBytes = kLayout.box_bytes, kWarpStaging = kLayout.warp_staging, kBlocks = kLayout.blocks_m;
   static constexpr int kInputs = kLayout.inputs, kCopies = kLayout.copies, kFirstCopy = kLayout.planes - kCopies;
+  static constexpr bool kByHand = C.by_hand.vector > 0;
   using Columns = ColumnVector<C.chain.vectors, C.tile_n>;
 
   struct Io {
@@ -140,6 +142,14 @@ class BoxEpilogue {
   /// Starts loading some boxes of `planes` tensors.
   WS_DEVICE void fetch(int first_map, int planes, u32 first_box, u32 boxes) const {
     ptx::sync_warp();  // every lane has read what this overwrites
+    if constexpr (kByHand) {
+      WS_NO_UNROLL
+      for (u32 i = 0; i < planes * boxes; ++i) {
+        const u32 box = first_box + i / planes, plane = i % planes;
+        BoxByHand<C>(p_, maps_[first_map + plane], slot(plane, box), place(box).at, lane_).load();
+      }
+      return;
+    }
     if (!ptx::elect()) return;
     ptx::stores_wait<0>();
     ptx::mbarrier_expect(barrier_, planes * boxes * kBoxBytes);
@@ -152,6 +162,7 @@ class BoxEpilogue {
   }
 
   WS_DEVICE void wait_for_fetch() {
+    if constexpr (kByHand) return ptx::sync_warp();
     ptx::mbarrier_wait(barrier_, parity_);
     parity_ ^= 1;
   }
@@ -180,6 +191,15 @@ class BoxEpilogue {
   }
 
   WS_DEVICE void store(u32 box) const {
+    if constexpr (kByHand) {
+      ptx::sync_warp();
+      WS_NO_UNROLL
+      for (int i = 0; i <= kCopies; ++i) {
+        const int map = i == 0 ? kMapOut : kMapInputs + kInputs + i - 1;
+        BoxByHand<C>(p_, maps_[map], slot(i == 0 ? 0 : kFirstCopy + i - 1, box), place(box).at, lane_).store();
+      }
+      return;
+    }
     ptx::fence_async_proxy();
     ptx::sync_warp();
     if (!ptx::elect()) return;

@@ -38,6 +38,12 @@ struct Place {
   }
 };
 
+/// The first of the image's channels that a tile reads.
+template <Config C>
+WS_DEVICE int first_channel(const Params& p, const Tile& tile) {
+  return C.grouped ? p.filters.quotient(tile.column) * p.channels.value : 0;
+}
+
 /// Loads `Extent` rows of A, or columns of B, by `TileK`. Each of `Sharers` blocks fetches one part for all of them.
 template <bool KContiguous, int Extent, int TileK, int RowBytes, int Sharers>
 WS_DEVICE void load_matrix(u32 to, const TensorMap& map, u32 barrier, int first, int k, int plane, int part,

@@ -106,7 +106,8 @@ class HaloLoader {
     const Axis &d = p.axes[0], &h = p.axes[1], &w = p.axes[2];
     WS_NO_UNROLL
     for (int work = place.first_work(); work < p.order.count; work += place.clusters()) {
-      const Patch<C> patch(p, place.tile(p.order, work).index_m);
+      const Tile tile = place.tile(p.order, work);
+      const Patch<C> patch(p, tile.index_m);
 
       WS_NO_UNROLL
       for (int i = 0; i < p.order.steps / Reader::kTaps; ++i) {
@@ -115,7 +116,8 @@ class HaloLoader {
         pipeline.fill(kLayout.halo_h * kLayout.halo_w * kLayout.a_row, [&](u32 slot, u32 barrier) {
           if (i == 0) ptx::wait_for_previous_kernel();
           ptx::load_box(shared + kLayout.patches + slot * kLayout.patch_bytes, map, barrier,
-                        {channels * C.tile_k, patch.x + w.origin, patch.y + h.origin, z, patch.image});
+                        {first_channel<C>(p, tile) + channels * C.tile_k, patch.x + w.origin, patch.y + h.origin, z,
+                         patch.image});
         });
       }
     }

@@ -9,11 +9,12 @@ class Im2colLoader {
  public:
   using Reader = StagedA<C>;
 
-  WS_DEVICE Im2colLoader(const Params& p, const Tile& tile, Place<C> place) : p_(p), place_(place) {
+  WS_DEVICE Im2colLoader(const Params& p, const Tile& tile, Place<C> place)
+      : p_(p), place_(place), first_channel_(first_channel<C>(p, tile)) {
     int pixel = tile.row + place.n * kRows, step = tile.first_step;
     int tap = p.taps.pop(step);
     b_plane_ = p.first_tap + tap * p.tap_step;
-    at_[0] = step * C.tile_k;
+    at_[0] = first_channel_ + step * C.tile_k;
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) {
       const Axis& axis = p.axes[2 - i];
@@ -23,7 +24,7 @@ class Im2colLoader {
     at_[1 + kAxes] = pixel;
   }
 
-  WS_DEVICE int k() const { return at_[0]; }
+  WS_DEVICE int k() const { return at_[0] - first_channel_; }
   WS_DEVICE int b_plane() const { return b_plane_; }
 
   WS_DEVICE void load_a(u32 to, const TensorMap& map, u32 barrier) const {
@@ -51,7 +52,7 @@ class Im2colLoader {
 
   const Params& p_;
   Place<C> place_;
-  int at_[kAxes + 2] = {}, tap_[kAxes] = {}, b_plane_ = 0;
+  int first_channel_, at_[kAxes + 2] = {}, tap_[kAxes] = {}, b_plane_ = 0;
 };
 
 }  // namespace ws::hopper

@@ -122,7 +122,7 @@ std::optional<Candidate> best_held(const Request& request, const std::set<std::s
   for (const std::string& name : names) {
     try {
       // The order of tiles and the count of slices are run-time arguments, which may suit this size better.
-      const Pin whole(name), compiled = whole.without("swizzle").without("split");
+      const Pin whole(name), compiled = whole.without("swizzle").without("split").without("passes");
       for (const Pin& pin :
            {compiled, whole.without("swizzle"), compiled.with("split", {1}), compiled.with("split", {2})}) {
         Request pinned = request;

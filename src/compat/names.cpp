@@ -170,7 +170,8 @@ Pin exact_pin(Reader& reader, Name& name) {
   else if (reader.take("_direct")) text = fmt::format("direct:alignment={}", g.alignment);
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
   for (std::string field;
-       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial phases", "_")).empty();) {
+       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes phases", "_"))
+            .empty();) {
     const std::array<int, 3> values = reader.triple("");
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
   }
@@ -189,7 +190,8 @@ std::string own_fields(const Pin& kernel) {
     if (sides[0] == "load") text += fmt::format("_{}", sides[1]);
     const bool elsewhere = std::string_view(" load tile teams cluster stages instruction alignment ")
                                .find(fmt::format(" {} ", sides[0])) != std::string_view::npos;
-    if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "serial" || sides[0] == "phases"))
+    if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "serial" || sides[0] == "passes" ||
+                       sides[0] == "phases"))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;

@@ -47,11 +47,11 @@ Packing::Copy Packing::image_copy() const {
   const Factor& a = product_.a;
   const auto [d, h, w] = upsampled(product_).slides;
   return {a.slot,
-          {a.outer.extents[0], d.size, h.size, w.size, a.depth.extents[3]},
+          {a.outer.extents[0], d.size, h.size, w.size, product_.groups * a.depth.extents[3]},
           {product_.image_stride, d.pixel_stride, h.pixel_stride, w.pixel_stride, a.depth.strides[3]},
           0,
           w.size,
-          whole_chunks(a.depth.extents[3]),
+          whole_chunks(product_.groups * a.depth.extents[3]),
           {product_.slides[0].factor, product_.slides[1].factor, product_.slides[2].factor}};
 }
 

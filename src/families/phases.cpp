@@ -194,7 +194,8 @@ Proposal propose_phases(const Request& request, const std::function<Proposal(con
   for (const Candidate& lead : leads.candidates) {
     const Pin name(lead.name);
     Pin like = name;
-    for (const char* field : {"split", "serial", "swizzle", "stages", "staging", "patch"}) like = like.without(field);
+    for (const char* field : {"split", "serial", "passes", "swizzle", "stages", "staging", "patch"})
+      like = like.without(field);
     std::vector<Candidate> parts{lead};
     for (const Phase& phase : std::span(*phases).subspan(1)) {
       for (const Pin& pin : {like, Pin(name.family()), Pin()}) {

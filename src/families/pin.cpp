@@ -28,6 +28,7 @@ constexpr auto kFields = std::to_array<Field>({{"load", "halo"},
                                                {"swizzle", "8"},
                                                {"split", "1"},
                                                {"serial", "1"},
+                                               {"passes", "2"},
                                                {"phases", "4"}});
 constexpr i64 kLargestValue = 1 << 16;
 

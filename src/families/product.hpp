@@ -68,6 +68,7 @@ struct Product {
   Scalars<double> scalars;
   double bytes = 0;  ///< the least that it must move
 
+  i64 groups = 1;        ///< that have been laid side by side along n, each with channels of its own
   i64 packed_bytes = 0;  ///< at the start of the workspace
 
   /// A's coordinates: (n, d, h, w) and (t, r, s, channel).

@@ -23,7 +23,7 @@ Words feature_names() {
       // Of the candidate.
       "family load log_tile_m log_tile_n log_tile_k_bytes warps teams cluster_m cluster_n stages staging resident "
       "log_split "
-      "phases vector pixels sharers log_waves last_wave tile_fill log_steps log_estimate_us "
+      "passes phases vector pixels sharers log_waves last_wave tile_fill log_steps log_estimate_us "
       "log_estimate_over_roofline");
   return names;
 }
@@ -89,6 +89,7 @@ std::vector<float> Features::of(const Candidate& candidate, const Pin& kernel) c
                                field("staging"),
                                field("resident"),
                                log_of(field("split")),
+                               float(kernel.get("passes", 0)),
                                field("phases"),
                                field("alignment"),
                                field("pixels"),

@@ -7,6 +7,7 @@
 #include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 #include "families/split.hpp"
+#include "families/views.hpp"
 
 namespace ws {
 namespace hopper {
@@ -41,9 +42,12 @@ std::string name_of(const Option& option) {
   const std::string patch = c.load == Load::halo ? fmt::format("patch={}x{},", c.tile_m / c.patch_w, c.patch_w) : "";
   return fmt::format(
       "hopper:load={},tile={}x{}x{},{}warps={}x1x1,teams={},cluster={}x{},stages={},staging={},resident={},swizzle={},"
-      "split={}",
+      "split={}{}",
       kLoaderNames[size_t(c.load)], c.tile_m, c.tile_n, c.tile_k, patch, c.warps, c.teams, c.cluster_m, c.cluster_n,
-      c.stages, c.staging, c.resident, option.swizzle, option.slices);
+      c.stages, c.staging, c.resident, option.swizzle, option.slices,
+      !option.ragged      ? ""
+      : option.two_passes ? ",passes=2"
+                          : ",passes=1");
 }
 
 Refusal refuse_problem(const Request& request) {
@@ -97,6 +101,7 @@ class Search {
   std::vector<int> depths(Load load) const {
     const i64 channels = channels_of(product_, load);
     const int whole = 128 / bytes_of(product_.input), half = whole / 2;
+    if (product_.groups > 1) return {int(std::min<i64>(channels & -channels, whole))};
     if (channels <= half) return {channels <= half / 2 ? half / 2 : half};
     if (channels < 4L * whole && (channels - 1) % whole < half) return {whole, half};
     return {whole};
@@ -122,7 +127,9 @@ class Search {
       for (const auto& cluster : pin_.has("cluster") ? pinned : usual) {
         std::tie(config.cluster_m, config.cluster_n) = cluster;
         if (config.load == Load::halo) config.patch_w = pin_.get("patch", best_patch_width(config), 1);
-        if (refused(1, refuse_shape(config)) || refused(2, refuse_patch_height(config))) continue;
+        if (refused(1, refuse_shape(config)) || refused(2, refuse_patch_height(config)) ||
+            refused(2, refuse_groups(product_, config)))
+          continue;
         const Cut cut(product_, config);
         const std::vector<int> splits =
             config.load == Load::halo
@@ -151,9 +158,27 @@ class Search {
       refused(3, "the halo loader cannot split a sum");
       return;
     }
-    option.two_passes = option.slices > 1 || second_pass_reason_;
+    option.ragged = option.slices == 1 && second_pass_reason_;
+    const bool by_hand = option.ragged && config.load != Load::halo && config.chain.out != Type::f64;
+    const int usual = option.slices > 1 || option.ragged ? 2 : 1;
+    for (const int passes : pin_.choices("passes", by_hand ? std::vector{1, 2} : std::vector{usual})) {
+      if (pin_.has("passes") && !(option.ragged && (passes == 2 || (passes == 1 && by_hand))))
+        refused(3,
+                "passes is for a result that TMA cannot write, at split=1: 2, or 1 without the halo loader or an f64 "
+                "result");
+      else try_passes(option, cut, passes == 2);
+    }
+  }
+
+  void try_passes(Option option, const Cut& cut, bool two_passes) {
+    Config& config = option.config;
+    option.two_passes = two_passes;
+    if (option.ragged && !two_passes) {
+      const ResultForm form = form_of_result(product_, 16);
+      config.by_hand = {form.vector, form.along_rows, form.flat};
+    }
     Refusal refusal = refuse_split(request_, product_, cut.blocks, cut.steps, option.slices, option.two_passes);
-    if (refusal && second_pass_reason_)
+    if (refusal && second_pass_reason_ && two_passes)
       refusal = fmt::format("{}, so it takes a second pass; {}", *second_pass_reason_, *refusal);
     if (refused(3, refusal)) return;
     if (option.two_passes) config.chain = {sum_type(config.input), sum_type(config.input)};
@@ -199,7 +224,8 @@ Recipe make_recipe(const Packing& packing, const Option& option, const Target& t
 Refusal propose_loader(const Request& request, const Product& product, Load load, std::vector<Candidate>& candidates) {
   if (request.problem.op == Op::gemm && load != Load::matrix) return "it loads images, not matrices";
   if (Refusal refusal = refuse_loader(product, load)) return refusal;
-  const auto packing = std::make_shared<const Packing>(pack_for(product, load));
+  const auto packing =
+      std::make_shared<const Packing>(pack_for(load == Load::matrix ? product : side_by_side(product), load));
   std::vector<Option> options;
   if (Refusal refusal = Search(request, packing->product(), options).run(load)) return refusal;
   keep_cheapest(options, kMostCandidates, kSlowestCandidate);
@@ -230,7 +256,7 @@ Proposal propose(const Request& request) {
 }  // namespace
 }  // namespace hopper
 
-const Family kHopper{"hopper", "load tile patch warps teams cluster stages staging resident swizzle split",
+const Family kHopper{"hopper", "load tile patch warps teams cluster stages staging resident swizzle split passes",
                      hopper::propose};
 
 }  // namespace ws

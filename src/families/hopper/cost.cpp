@@ -40,8 +40,12 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   double per_sum = 2 + bytes_of(c.chain.out);
   for (int i = 0; i < c.chain.size; ++i) per_sum += info(c.chain.steps[i]).cost;
   const double rounds = double(layout.boxes) / c.staging;
-  const double epilogue =
-      400.0 * layout.boxes + c.tile_m * c.tile_n * per_sum / 415 + (rounds - 1) * (layout.inputs > 0 ? 620 : 25);
+  // Not fitted: counts of the accesses that move a box by hand, and the latency of each batch of loads.
+  const double accesses = c.by_hand.vector == 0 ? 0 : layout.boxes * layout.box_columns / (2.0 * c.by_hand.vector);
+  const double by_hand =
+      accesses * ((c.by_hand.flat ? 3 : 5) * c.warps * (1 + layout.inputs + layout.copies) + 90 * layout.inputs);
+  const double epilogue = by_hand + 400.0 * layout.boxes + c.tile_m * c.tile_n * per_sum / 415 +
+                          (rounds - 1) * (layout.inputs > 0 ? 620 : 25);
 
   const bool overlaps = c.teams * c.resident > 1;
   const double tile =

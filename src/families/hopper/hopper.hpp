@@ -11,6 +11,7 @@ struct Option {
   Config config;
   int swizzle = 1, slices = 1;
   bool two_passes = false;  ///< raw sums go to the workspace, and a second pass finishes them
+  bool ragged = false;      ///< the copy engine cannot write the result, so it takes that or `by_hand`
   double cost_us = 0;
 };
 
@@ -28,6 +29,8 @@ i64 channels_of(const Product& product, Load load);
 
 /// Why this loader cannot take the product, however its factors lie in memory.
 Refusal refuse_loader(const Product& product, Load load);
+/// A grouped convolution as one product, whose columns are all its filters. Only for a loader that takes it.
+Product side_by_side(Product product);
 /// Packs those factors that the copy engine cannot read where they lie.
 Packing pack_for(const Product& product, Load load);
 /// Why it cannot move the epilogue's tensors. A second pass can then take them.
@@ -36,6 +39,7 @@ Refusal refuse_sheets(const Product& product, Load load);
 /// Sets the fields that the product dictates: types, contiguous axes, window and epilogue.
 Config config_for(const Product& product, Load load);
 
+Refusal refuse_groups(const Product& product, const Config& config);
 /// The first rule that a configuration breaks. `refuse_shape` leaves out shared memory, which needs the rest to hold.
 Refusal refuse_shape(const Config& config);
 Refusal refuse_memory(const Config& config, const Target& target);

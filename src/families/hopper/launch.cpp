@@ -2,6 +2,7 @@
 #include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 #include "families/spelling.hpp"
+#include "families/views.hpp"
 
 namespace ws::hopper {
 namespace {
@@ -23,10 +24,10 @@ KernelSource source_of(const Config& c) {
       "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
       "    .a_along_m = {}, .b_along_n = {}, .volume = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
-      "    .chain = {}",
+      "    .chain = {},\n    .grouped = {}, .by_hand = {{{}, {}, {}}}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.teams, c.cluster_m, c.cluster_n, c.stages,
       c.staging, c.resident, c.a_along_m, c.b_along_n, c.volume, c.patch_w, c.window_h, c.window_w, c.dilation_h,
-      c.dilation_w, spell(c.chain));
+      c.dilation_w, spell(c.chain), c.grouped, c.by_hand.vector, c.by_hand.along_rows, c.by_hand.flat);
   constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
   return KernelText{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
                     .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
@@ -52,7 +53,8 @@ Params params_of(const Product& product, const Option& option) {
       .a_batch = int(product.a.batch_stride != 0),
       .b_batch = int(product.b.batch_stride != 0),
       .scalars = narrowed<float>(product.scalars),
-      .channels = Divisor::of(product.taps().extents[3])};
+      .channels = Divisor::of(product.taps().extents[3]),
+      .filters = Divisor::of(product.n / product.groups)};
   for (int axis = 0; axis < 3; ++axis) {
     const Slide& slide = product.slides[axis];
     p.axes[axis] = {Divisor::of(places(product, config, axis)), Divisor::of(slide.taps), int(slide.stride),
@@ -84,7 +86,7 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
   const Layout layout(config);
   PassBuilder<AllArguments> pass;
   Params& p = pass.arguments.params = params_of(product, option);
-  const TensorMap* maps = pass.arguments.maps;
+  TensorMap* maps = pass.arguments.maps;
   const auto bind_factor = [&](int map, const Factor& factor, MapSpec spec) {
     spec.base = factor.base, spec.rounds_to_tf32 = product.input == Type::tf32;
     pass.bind(maps[map], factor.slot, spec);
@@ -100,7 +102,12 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
       pass.bind(vector.address, sheet.slot);
     } else {
       const int map = sheet.role == kOut ? kMapOut : sheet.role == kC ? kMapC : next_map++;
-      pass.bind(maps[map], sheet.slot, map_of_sheet(product, sheet, config, option.slices));
+      if (config.by_hand.vector == 0) {
+        pass.bind(maps[map], sheet.slot, map_of_sheet(product, sheet, config, option.slices));
+        continue;
+      }
+      auto* by_hand = new (&maps[map]) HandSheet{view_of(sheet, config.by_hand.flat), digits_of(sheet.rows)};
+      pass.bind(by_hand->view.address, sheet.slot);
     }
   }
   const Cut cut(product, config);

@@ -46,7 +46,7 @@ bool is_volume(const Product& product) {
 }
 
 Dims image_dims(const Product& product, int axes) {
-  Dims dims{{product.taps().extents[3], product.taps().strides[3]}};
+  Dims dims{{product.groups * product.taps().extents[3], product.taps().strides[3]}};
   for (int axis = 2; axis >= 3 - axes; --axis)
     dims.push_back({product.slides[axis].size, product.slides[axis].pixel_stride});
   dims.push_back({product.pixels().extents[0], product.image_stride});
@@ -106,7 +106,14 @@ Refusal refuse_halo(const Product& product) {
 Refusal refuse_image(const Product& product, Load load) {
   if (product.pixels_are_rows == (load == Load::wgrad))
     return "kind=wgrad sums over pixels, which is what load=wgrad does, and nothing else";
-  if (product.batch > 1) return fmt::format("needs groups=1; got {}", product.batch);
+  if (product.batch > 1) {
+    const i64 channels = product.taps().extents[3];
+    if (!product.pixels_are_rows || product.b.batch_stride != product.n * product.b.outer.strides[3])
+      return "a gradient needs groups=1";
+    if (product.n % 16 != 0 || channels * bytes_of(product.input) % 32 != 0)
+      return fmt::format("a group needs filters in multiples of 16, and channels of 32 bytes; got {} and {}", product.n,
+                         channels);
+  }
   if (product.resample == Resample::spread) return "TMA cannot spread out a strided gradient, but can take its phases";
 
   for (const Slide& slide : product.slides)
@@ -165,6 +172,12 @@ Refusal refuse_loader(const Product& product, Load load) {
   return refusal || load != Load::wgrad ? refusal : refuse_wgrad(product);
 }
 
+Product side_by_side(Product product) {
+  product.groups = std::exchange(product.batch, 1);
+  product.b.outer.extents[3] = product.n *= product.groups;
+  return product;
+}
+
 Packing pack_for(const Product& product, Load load) {
   Packing packing(product);
   if (has_plain_sum(load)) {
@@ -205,7 +218,7 @@ Refusal refuse_sheets(const Product& product, Load load) {
 }
 
 Config config_for(const Product& product, Load load) {
-  Config config{.load = load, .input = product.input, .chain = product.chain};
+  Config config{.load = load, .input = product.input, .chain = product.chain, .grouped = product.groups > 1};
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(product, product.a).along_outer());
   config.b_along_n = b_stack(product, load).along_outer();
   config.volume = (load == Load::im2col || load == Load::wgrad) && is_volume(product);

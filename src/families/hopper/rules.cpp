@@ -48,6 +48,13 @@ Refusal refuse_shape(const Config& c) {
   return c.load == Load::halo ? refuse_patch(c) : std::nullopt;
 }
 
+Refusal refuse_groups(const Product& product, const Config& c) {
+  const i64 filters = product.n / product.groups, channels = product.taps().extents[3];
+  if (!c.grouped || (filters % (c.tile_n * c.cluster_n) == 0 && channels % c.tile_k == 0)) return std::nullopt;
+  return fmt::format("a cluster's {} columns must divide a group's {} filters, and a tile's k of {} its {} channels",
+                     c.tile_n * c.cluster_n, filters, c.tile_k, channels);
+}
+
 int shared_budget(const Config& config, const Target& target) {
   return (target.shared_per_block + 1024) / config.resident - 1024;
 }
