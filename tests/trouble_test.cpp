@@ -61,9 +61,12 @@ TEST_F(Trouble, OnAFullDiskFinishedRowsAreKeptAndCallsStillWork) {
   ASSERT_EQ(run("tune 'gemm f32 m=8 n=8 k=8'" + pin).status, 0);
   // No file may grow, so the output goes through a pipe, and the emulator cannot load kernels.
   const auto when_full = [&](const std::string& arguments) {
-    return shell(fmt::format("(trap '' XFSZ; ulimit -f 0; {} STAND_IN_RUNS=none \"$W\" {} 2>&1; echo status $?) | cat", stand_in(), arguments + pin)).out;
+    return shell(fmt::format("(trap '' XFSZ; ulimit -f 0; {} STAND_IN_RUNS=none \"$W\" {} 2>&1; echo status $?) | cat",
+                             stand_in(), arguments + pin))
+        .out;
   };
-  EXPECT_THAT(when_full("tune 'gemm f32 m=9 n=8 k=8'"), AllOf(HasSubstr("cannot use the tuning database"), HasSubstr("status 1")));
+  EXPECT_THAT(when_full("tune 'gemm f32 m=9 n=8 k=8'"),
+              AllOf(HasSubstr("cannot use the tuning database"), HasSubstr("status 1")));
   EXPECT_THAT(when_full("bench 'gemm f32 m=8 n=8 k=8'"), HasSubstr("status 0"));
   EXPECT_EQ(Database().list().size(), 1);
 }

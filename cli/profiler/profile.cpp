@@ -36,8 +36,8 @@ struct Work {
 /// For a kernel's first launch. The supervisor allows its timing loop many times that.
 double patience(const Case& problem_case, const Options& options, const Settings& settings) {
   const double launches = double(options.warmup) + options.iterations;
-  return kernel_seconds(settings, problem_case.problem.value_or(Problem{})) + 1e-3 * (options.duration_ms + options.sleep_ms) +
-         launches * (1e-6 + 1e-13 * double(problem_case.flops));
+  return kernel_seconds(settings, problem_case.problem.value_or(Problem{})) +
+         1e-3 * (options.duration_ms + options.sleep_ms) + launches * (1e-6 + 1e-13 * double(problem_case.flops));
 }
 
 /// Works in the child process, where CUDA may start.

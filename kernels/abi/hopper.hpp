@@ -128,7 +128,8 @@ struct Params {
   Axis axes[3];                     ///< d, h, w
   Vector vectors[3];                ///< bias, scale, row_bias
   Scalars<float> scalars;
-  Divisor channels, filters;  ///< of a group
+  Divisor band;      ///< the columns of one group, or for the wgrad loader the rows of one tap
+  int channels = 0;  ///< of a group
 };
 
 template <int Maps>

@@ -41,7 +41,7 @@ struct Place {
 /// The first of the image's channels that a tile reads.
 template <Config C>
 WS_DEVICE int first_channel(const Params& p, const Tile& tile) {
-  return C.grouped ? p.filters.quotient(tile.column) * p.channels.value : 0;
+  return C.grouped ? p.band.quotient(tile.column) * p.channels : 0;
 }
 
 /// Loads `Extent` rows of A, or columns of B, by `TileK`. Each of `Sharers` blocks fetches one part for all of them.

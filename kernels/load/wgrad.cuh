@@ -16,7 +16,7 @@ class WgradLoader {
     for (int panel = 0; panel < kPanels; ++panel) {
       // Rows past the last are never stored, but their tap must still be one that the copy engine takes.
       int tap = smaller(tile.row + 64 * panel, p.m - 64);
-      channel_[panel] = p.channels.pop(tap);
+      channel_[panel] = p.band.pop(tap);
       WS_UNROLL
       for (int i = 0; i < kAxes; ++i) offsets_[panel][i] = u16(p.axes[2 - i].window.pop(tap) * p.axes[2 - i].dilation);
     }

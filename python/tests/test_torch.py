@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import re
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 import torchvision
 from conftest import COMMAND, exact, run, same
 from torch import nn
+from torch._inductor.utils import run_and_get_code
 
 import warpsmith
 import warpsmith.torch
@@ -80,10 +82,10 @@ def with_statistics(model):
     return model.eval()
 
 
-def compiled_matches(model, *inputs, dynamic=None, **options):
+def compiled_matches(model, *inputs, dynamic=None):
     """Returns the problems of the last call."""
     torch._dynamo.reset()
-    compiled = torch.compile(model, backend="warpsmith", dynamic=dynamic, options=options or None)
+    compiled = torch.compile(model, backend="warpsmith", dynamic=dynamic)
     for x in inputs:
         with torch.no_grad(), warpsmith.record() as problems:
             got, expected = compiled(x.clone()), model(x.clone())
@@ -91,15 +93,25 @@ def compiled_matches(model, *inputs, dynamic=None, **options):
     return list(map(str, problems))
 
 
-@pytest.mark.parametrize("freezing", [False, True])
-def test_a_residual_block_becomes_three_fused_channels_last_calls(device, freezing):
+def test_a_residual_block_becomes_three_fused_channels_last_calls(device):
     downsample = nn.Sequential(nn.Conv2d(8, 16, 1, 2), nn.BatchNorm2d(16))
     block = with_statistics(torchvision.models.resnet.BasicBlock(8, 16, 2, downsample)).to(device)
-    assert sorted(compiled_matches(block, torch.randn(2, 8, 8, 8, device=device), freezing=freezing)) == [
+    assert sorted(compiled_matches(block, torch.randn(2, 8, 8, 8, device=device))) == [
         "conv f32 n=2 c=16 h=4 w=4 k=16 r=3 s=3 pad=1 epilogue=scale+bias+residual+relu",
         "conv f32 n=2 c=8 h=8 w=8 k=16 r=1 s=1 stride=2 epilogue=scale+bias",
         "conv f32 n=2 c=8 h=8 w=8 k=16 r=3 s=3 stride=2 pad=1 epilogue=scale+bias+relu",
     ]
+
+
+def test_a_frozen_network_copies_only_at_its_ends(device):
+    blocks = [torchvision.models.resnet.BasicBlock(16, 16) for _ in range(2)]
+    model, x = with_statistics(nn.Sequential(*blocks)).to(device), torch.randn(1, 16, 4, 4, device=device)
+    torch._dynamo.reset()
+    with torch.no_grad(), torch._inductor.config.patch(freezing=True):
+        y, (code,) = run_and_get_code(torch.compile(model, backend="warpsmith"), x)
+        torch.testing.assert_close(y, model(x), rtol=1e-4, atol=1e-4)
+    steps = re.findall(r"^ +(?:\w+ = )?(torch\.ops\.warpsmith|cpp_fused|triton_poi)", code, re.MULTILINE)
+    assert [step.startswith("torch") for step in steps] == [False, True, True, True, True, False]
 
 
 def test_a_decoder_runs_many_sizes_on_one_graph(device):

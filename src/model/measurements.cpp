@@ -58,6 +58,8 @@ std::string to_line(const Measurement& m) {
 std::vector<Measurement> parse_measurements(std::string_view text) {
   const std::vector<std::string_view> lines = split(text, '\n');
   require_format(lines[0], kFormat, kVersion);
+  if (lines.size() > 1 && !lines.back().empty())
+    warn(fmt::format("passing over line {}, which has no line end and may be unfinished", lines.size()));
   std::vector<Measurement> all;
   std::map<std::string, size_t> places;
   for (size_t i = 1; i + 1 < lines.size(); ++i) {

@@ -26,6 +26,8 @@ std::string plain_text(std::string_view column, std::string_view text) {
 }
 
 Record parse_record(Words cells) {
+  if (std::any_of(cells.begin(), cells.end(), [](std::string_view cell) { return lower(cell) == "problem"; }))
+    throw bad_input("the columns must be as `db export` writes them: {}", kColumns);
   if (cells.size() != split(kColumns, '\t').size())
     throw bad_input("it has {} cells, and needs these, with a tab between each: {}", cells.size(), kColumns);
   Record record{.device = plain_text("device", cells[0]),

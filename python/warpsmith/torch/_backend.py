@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="warpsmith")`: fuses what warpsmith can run, and hands the graph to Inductor."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from operator import getitem
 from typing import Any
@@ -110,5 +111,9 @@ def backend(
     math = patches.pop("math", "exact")
     if math not in ("exact", "fast"):
         raise ValueError(f"the option math is 'exact' or 'fast'; got {math!r}")
+    if patches.get("freezing") and not torch._inductor.config.freezing:
+        warnings.warn(
+            "the option comes too late to freeze anything. Set torch._inductor.config.freezing.", stacklevel=1
+        )
     rewrite(module, can_run, math == "fast")
     return compile_fx(module, inputs, config_patches=patches)

@@ -53,8 +53,8 @@ Params params_of(const Product& product, const Option& option) {
       .a_batch = int(product.a.batch_stride != 0),
       .b_batch = int(product.b.batch_stride != 0),
       .scalars = narrowed<float>(product.scalars),
-      .channels = Divisor::of(product.taps().extents[3]),
-      .filters = Divisor::of(product.n / product.groups)};
+      .band = Divisor::of(config.load == Load::wgrad ? product.taps().extents[3] : product.n / product.groups),
+      .channels = int(product.taps().extents[3])};
   for (int axis = 0; axis < 3; ++axis) {
     const Slide& slide = product.slides[axis];
     p.axes[axis] = {Divisor::of(places(product, config, axis)), Divisor::of(slide.taps), int(slide.stride),
