@@ -35,8 +35,6 @@ test-python: all
 sanitize: all
 	@scripts/setup.sh --linters && scripts/sanitize.sh $(BUILD) $(FUZZ_SECONDS)
 
-
-
 # make fuzz DEVICE=gpu CASES=5000 SEED=7
 fuzz: all
 	WARPSMITH_FUZZ_CASES=$(CASES) WARPSMITH_FUZZ_SEED=$(SEED) $(BUILD)/warpsmith_tests \
@@ -46,6 +44,7 @@ lint: all
 	@scripts/setup.sh --linters --python && scripts/python_env.sh $(VENV)
 	cmake -B $(BUILD) -DWARPSMITH_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python --log-level=WARNING
 	@PATH=$(abspath $(VENV))/bin:$$PATH scripts/lint.sh $(BUILD)
+
 format:
 	@scripts/setup.sh --linters --python && scripts/python_env.sh $(VENV)
 	@PATH=$(abspath $(VENV))/bin:$$PATH scripts/lint.sh --format

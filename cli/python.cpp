@@ -35,7 +35,7 @@ void ask_python(const std::string& module, const Json& request, const std::funct
   // A file, unlike a pipe, takes any request before the child reads it.
   const File input = own(memfd_create("request", MFD_CLOEXEC), "w+");
   fmt::print(input.get(), "{}", to_line(request));
-  std::rewind(input.get());
+  if (std::fseek(input.get(), 0, SEEK_SET) != 0) throw failure("cannot talk to Python: {}", system_error_text());
   std::array<int, 2> ends{-1, -1};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) throw failure("cannot talk to Python: {}", system_error_text());
   const File answers = own(ends[0], "r");

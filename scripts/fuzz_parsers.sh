@@ -8,7 +8,10 @@ shift 2
 targets=(problem workload kernel flags npy import model reports)
 for target in "${targets[@]}"; do mkdir -p "$corpus/$target"; done
 count=0
-while read -r target text; do printf '%b' "$text" > "$corpus/$target/seed$((++count))"; done < tests/fuzz/seeds.txt
+while read -r target text; do
+  count=$((count + 1))
+  printf '%b' "$text" > "$corpus/$target/seed$count"
+done < tests/fuzz/seeds.txt
 cp workloads/{awkward,pool}.csv "$corpus/workload"
 cp tests/data/export_v*.tsv "$corpus/import"
 cp tests/data/{model,measurements}_v* "$corpus/model"

@@ -37,8 +37,14 @@ emit wgrad 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 kind=wgrad' hopper:passes=1
 emit mma "$conv" mma:split=2,serial=1 tiled.cuh mma/warp.cuh reduce.cuh packing.cuh folding.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh
 emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool.cuh probes.cuh
+linkage=-misc-use-internal-linkage,-misc-use-anonymous-namespace # these take .cuh files for sources
 find "$lint" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
-  "$tidy" --quiet --config-file=.clang-tidy {} -- -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
+  "$tidy" --quiet --config-file=.clang-tidy --checks="$linkage" {} --  \
+  -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
 
-find src cli runtime python/core tests examples -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build" 2>&1 |
+# At its default of 225,000 nodes a function, the path analyser alone takes a quarter of an hour on two cores.
+# libstdc++ 12's stable_sort calls a function that it has itself deprecated.
+extra=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYSER_NODES:-20000}" -Wno-deprecated-declarations)
+find src cli runtime python/core tests examples -name '*.cpp' -print0 |
+  xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build" "${extra[@]/#/--extra-arg=}" 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }

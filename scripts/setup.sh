@@ -46,7 +46,7 @@ has_header() {
 }
 
 install_packages "${packages[@]}"
-# Where the distribution has them. The newer clang-tidy is several times as fast, and Ubuntu's Chromium is a snap.
+# Where the distribution has them. The newer clang-tidy skips system headers, and Ubuntu's Chromium is a snap.
 offered() { [[ $(apt-cache policy "$1" 2> /dev/null) == *Candidate:\ [0-9]* ]]; }
 if $linters && offered clang-tidy-22; then install_packages clang-tidy-22; fi
 if $python && offered chromium; then install_packages chromium; fi

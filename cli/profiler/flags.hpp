@@ -40,7 +40,7 @@ enum class Verifier { host, device, cublas, cudnn };
 constexpr std::array<std::string_view, 4> kVerifierLabels{"reference_host", "reference_device", "cuBLAS", "cuDNN"};
 
 /// The flags that hold for the whole run.
-struct Options {
+struct Options {  // NOLINT(clang-analyzer-optin.performance.Padding): there is one, in the order of the help
   std::vector<compat::Operation> operations;
   Mode mode = Mode::profile;
   std::vector<std::string> kernels, ignored_kernels;

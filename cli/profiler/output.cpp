@@ -61,6 +61,7 @@ std::string text_block(compat::Operation operation, const Result& r, const Optio
   };
   if (!options.tags.empty()) {
     std::vector<std::string> tags;
+    tags.reserve(options.tags.size());
     for (const auto& [column, value] : options.tags) tags.push_back(printable(fmt::format("{}:{}", column, value)));
     text += fmt::format("        Tags: {}\n", fmt::join(tags, ","));
   }
@@ -96,6 +97,7 @@ Output::Output(compat::Operation operation, const Options& options)
 
 std::string Output::csv_header() const {
   std::vector<std::string> cells;
+  cells.reserve(options_.tags.size());
   for (const auto& tag : options_.tags) cells.push_back(csv_text(tag.first));
   cells.push_back(fmt::format(
       "Problem,Provider,OperationKind,Operation,Disposition,Status,{},Bytes,Flops,Flops/Byte,Runtime,GB/s,GFLOPs",

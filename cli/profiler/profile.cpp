@@ -69,6 +69,7 @@ class Runner {
     }
 
     std::vector<Candidate> candidates;
+    candidates.reserve(matches.size());
     for (const Match& match : matches) candidates.push_back(match.candidate);
     if (device_ && !device_->is_emulator()) precompile(device_->target(), sources_of(candidates), observer_);
     const auto loaded =
@@ -222,6 +223,7 @@ ExitStatus profile_command(Words words) {
   Flags flags(words);
   const Options options = read_options(flags);
   std::vector<Sweep> sweeps;
+  sweeps.reserve(compat::kOperationNames.size());
   for (size_t i = 0; i < compat::kOperationNames.size(); ++i)
     sweeps.emplace_back(compat::Operation(i), flags, options.seed);
   flags.warn_of_unknown();

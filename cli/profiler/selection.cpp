@@ -110,7 +110,7 @@ Point with_configuration(Point arguments, const Signature& s, const Pin& k) {
   triple("cluster_?_fallback", {0, 0, 0});
   arguments.set("stages", std::to_string(k.get("stages", 1)));
   triple("warps_?", field("warps"));
-  triple("inst_?", hopper ? std::array{64, k.get("tile", 0, 1), 256 / compat::bits_of(s.a)} : field("instruction"));
+  triple("inst_?", hopper ? std::array{64, k.get("tile", 0, 1), 32 / bytes_of(s.dtype.value())} : field("instruction"));
   arguments.set("min_cc", hopper ? "90" : "75");
   arguments.set("max_cc", hopper ? "90" : "1024");
   arguments.set("split_k_slices", std::to_string(k.get("split", 1)));
@@ -142,7 +142,8 @@ std::map<std::string, std::string> tensors_of(const Signature& s) {
 bool name_matches(std::string_view name, std::string_view pattern) {
   size_t at = 0;
   for (const std::string_view piece : split(pattern, '*')) {
-    if ((at = name.find(piece, at)) == std::string_view::npos) return false;
+    at = name.find(piece, at);
+    if (at == std::string_view::npos) return false;
     at += piece.size();
   }
   return true;

@@ -53,7 +53,8 @@ void Bundle::read_line(Words cells, const std::function<std::string(const std::s
     choices_.emplace(cells[3], Choice{std::string(cells[1]), std::string(cells[2]), std::string(cells[4])});
   } else if (cells[0] == "cubin" && cells.size() == 4) {
     const std::string file = cubin_file(cells[1], parse_hash(cells[2]));
-    if (short_hash(cubins_[file] = read(file)) != parse_hash(cells[3]))
+    cubins_[file] = read(file);
+    if (short_hash(cubins_[file]) != parse_hash(cells[3]))
       throw bad_input("{} is damaged. Copy or export the bundle again.", file);
   } else {
     throw bad_input("{} with {} cells is no line of a manifest", quote(cells[0]), cells.size());

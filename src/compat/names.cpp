@@ -99,7 +99,9 @@ std::string image_layout(const Signature& s, bool channels_last) {
 bool read_2x(Reader& reader, Name& name, std::string& rounding) {
   Signature& s = name.signature;
   Geometry& g = name.geometry;
-  if (Reader ahead = reader; !(s.c = ahead.type("_")).empty() && ahead.rest().starts_with('_')) reader = ahead;
+  Reader ahead = reader;
+  s.c = ahead.type("_");
+  if (ahead.rest().starts_with('_')) reader = ahead;
   else s.c.clear();
   s.accumulator = accumulator_of(reader.one_of("h s d i c z gz", "_"));
   reader.number();
@@ -137,7 +139,8 @@ bool read_3x(Reader& reader, Name& name, std::string& rounding) {
   if (!read_operation(reader, s)) return false;
   std::string layout;
   for (std::string* type : {&s.a, &s.b, &s.accumulator, &s.c, &s.d}) {
-    if ((*type = reader.type("_")).empty()) return false;
+    *type = reader.type("_");
+    if (type->empty()) return false;
     layout += reader.one_of("nhwc ndhwc nchw ncdhw");
   }
   name.geometry.tile = reader.triple("_"), name.geometry.cluster = reader.triple("_");
@@ -208,7 +211,7 @@ std::string spell_3x(const Signature& s, const Pin& k) {
       type_in_name(s.c), type_in_name(s.d), layout, k.get("tile", 0, 0), k.get("tile", 0, 1), k.get("tile", 0, 2),
       k.get("cluster", 1, 0), k.get("cluster", 1, 1), k.get("stages", 0),
       gemm ? std::string{'_', letter_of(s.a_layout), letter_of(s.b_layout), letter_of(s.c_layout)} : "",
-      128 / bits_of(s.a),
+      16 / bytes_of(s.dtype.value()),
       k.get("teams", 1) == 2  ? "_pingpong"
       : k.get("warps", 4) > 4 ? "_cooperative"
                               : "",

@@ -95,7 +95,7 @@ class PassBuilder {
 
  private:
   size_t offset_of(const void* field) const {
-    return static_cast<const char*>(field) - reinterpret_cast<const char*>(&arguments);
+    return reinterpret_cast<Address>(field) - reinterpret_cast<Address>(&arguments);
   }
 
   Pass pass_;

@@ -57,6 +57,7 @@ Tuned search(Device& device, const Request& request, std::span<const Candidate> 
   Tuned tuned = time_candidates(device, request.problem, candidates, effort == Effort::first, observer);
   if (tuned.trials.empty()) return tuned;
   std::vector<std::string> tried;
+  tried.reserve(tuned.trials.size());
   for (const Trial& trial : tuned.trials) tried.push_back(trial.kernel);
   try {
     Database().store({request.target.name, tuning_key(request.problem), request.pin.text(), request.max_workspace,

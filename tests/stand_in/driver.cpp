@@ -85,8 +85,7 @@ using Recorded = std::vector<Work>;
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name,
-// misc-unused-parameters)
+// NOLINTBEGIN(readability-*, misc-unused-parameters)
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) {
   return *version = std::stoi(environment("STAND_IN_VERSION").value_or("13000")), CUDA_SUCCESS;
@@ -247,4 +246,4 @@ CUresult cuEventSynchronize(CUevent) { return cuCtxSynchronize(); }
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent stop) {
   return *milliseconds = float(1e-3 * (as<double>(stop) - as<double>(start))), CUDA_SUCCESS;
 }
-// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name, misc-unused-parameters)
+// NOLINTEND(readability-*, misc-unused-parameters)

@@ -75,6 +75,7 @@ void Gpu::release(Address address) {
 std::vector<Region> Gpu::regions() const {
   const std::lock_guard lock(mutex_);
   std::vector<Region> regions;
+  regions.reserve(allocations_.size());
   for (const auto& allocation : allocations_) regions.push_back(allocation.second.region());
   return regions;
 }

@@ -65,7 +65,7 @@ ContextScope::ContextScope(CUdevice device) {
 
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_) driver().cuCtxPopCurrent(&popped);
+  if (pushed_) cu_.cuCtxPopCurrent(&popped);
 }
 
 }  // namespace ws::cuda

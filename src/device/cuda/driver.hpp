@@ -77,18 +77,20 @@ class ContextScope {
   ContextScope& operator=(const ContextScope&) = delete;
 
  private:
+  const Driver& cu_ = driver();
   bool pushed_ = false;
 };
 
 /// Lets set-up calls through while the caller is capturing a graph.
 class RelaxedCapture {
  public:
-  RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { driver().cuThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture() { cu_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { cu_.cuThreadExchangeStreamCaptureMode(&mode_); }
   RelaxedCapture(const RelaxedCapture&) = delete;
   RelaxedCapture& operator=(const RelaxedCapture&) = delete;
 
  private:
+  const Driver& cu_ = driver();
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

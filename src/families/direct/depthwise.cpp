@@ -140,7 +140,8 @@ Proposal propose(const Request& request) {
     for (const int pixels : request.pin.choices("pixels", {1, 2, 4, 7, 8})) {
       const Config config{storage_of(p.dtype),       pixels, int(w.taps), int(w.stride), int(w.dilation),
                           rows <= 3 ? int(rows) : 0, form};
-      if ((refusal = refuse(*product, config, request.target))) continue;
+      refusal = refuse(*product, config, request.target);
+      if (refusal) continue;
       const auto make = p.dtype == Type::f64 ? make_recipe<double> : make_recipe<float>;
       proposal.candidates.push_back({fmt::format("direct:alignment={},pixels={}", alignment, pixels),
                                      estimate_us(*product, config, request.target),
