@@ -29,15 +29,12 @@ class Command : public ::testing::Test {
                         .c_str());
     return {WEXITSTATUS(status), read_file(file("stdout")), read_file(file("stderr"))};
   }
-  Outcome run(const std::string& arguments, const std::string& variables = "") const {
-    return shell(fmt::format("{} {} \"$W\" {}", setting(), variables, arguments));
+  virtual Outcome run(const std::string& arguments, const std::string& variables = "") const {
+    return shell(fmt::format("{} \"$W\" {}", variables, arguments));
   }
   fs::path file(const char* name) const { return home_.path() / name; }
 
  private:
-  /// Variables for every run.
-  virtual std::string setting() const { return ""; }
-
   ScratchHome home_;
 };
 
@@ -51,9 +48,9 @@ class OnStandIn : public Command {
     return fmt::format("STAND_IN_RUNS=direct LD_LIBRARY_PATH='{0}/cuda:{0}/nvrtc'",
                        (executable_folder() / "stand-in").string());
   }
-
- private:
-  std::string setting() const override { return stand_in(); }
+  Outcome run(const std::string& arguments, const std::string& variables = "") const override {
+    return Command::run(arguments, stand_in() + " " + variables);
+  }
 };
 
 }  // namespace ws::test
