@@ -43,8 +43,14 @@ TEST_F(Trouble, KilledAtFiftyRandomMomentsItLosesNoFinishedRow) {
   std::mt19937 random(1);
   size_t finished = 0;
   for (int turn = 0; turn < 50; ++turn) {
-    Outcome outcome = shell(fmt::format("{} timeout -s KILL 0.{:03} \"$W\" {}", stand_in(), 100 + random() % 300,
-                                        fmt::format(fmt::runtime(tune), turn + 2)));
+    // Every other kill waits for three rows first, so that there are rows to lose on a slow machine too.
+    const std::string script =
+        turn % 2 ? "{} timeout -s KILL 0.{:03} \"$W\" {}"
+                 : ": > rows; {0} timeout -s KILL 60 \"$W\" {2} >> rows & group=$!\n"
+                   "while [ $(wc -l < rows) -lt 3 ] && kill -0 $group; do sleep 0.01; done\n"
+                   "sleep 0.{1:03}; kill -s KILL -- -$group; wait $group; status=$?; cat rows; exit $status";
+    Outcome outcome = shell(
+        fmt::format(fmt::runtime(script), stand_in(), 100 + random() % 300, fmt::format(fmt::runtime(tune), turn + 2)));
     ASSERT_EQ(outcome.status, 128 + 9);
     outcome.out.erase(outcome.out.rfind('\n') + 1);
     for (const Json& row : outcome.objects()) {
