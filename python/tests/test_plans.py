@@ -53,7 +53,8 @@ assert abs(timed.us - first.us) < 0.01 and timed.flops == 2 * 64**3 and timed.by
 def test_other_threads_run_and_ctrl_c_works_while_it_compiles(tmp_path, monkeypatch):
     monkeypatch.setenv("WARPSMITH_HOME", str(tmp_path))
     code = """
-import threading, warpsmith
+import signal, threading, warpsmith
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 threading.Timer(0.5, lambda: print("compiling", flush=True)).start()
 warpsmith.preload("conv f16 n=1 c=64 h=64 w=64 k=64 r=2:16 s=2:16", kernel="hopper:load=halo", device="emulator")
 """
