@@ -17,6 +17,8 @@ Device* find_gpu() {
 
 Device& emulator(const std::string& target) {
   static std::map<std::string, std::shared_ptr<Device>> emulators;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
   std::shared_ptr<Device>& device = emulators[target];
   if (!device) device = make_emulator(parse_target(target));
   return *device;
