@@ -1,5 +1,7 @@
 #include "support.hpp"
 
+#include <mutex>
+
 #include "abi/numbers.hpp"
 
 namespace ws::test {
