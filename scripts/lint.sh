@@ -43,8 +43,9 @@ find "$lint" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
   -std=c++20 -I"$lint/kernels" -Isrc -Itests/kernels
 
 # At its default of 225,000 nodes a function, the path analyser alone takes a quarter of an hour on two cores.
-# libstdc++ 12's stable_sort calls a function that it has itself deprecated.
-extra=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYSER_NODES:-20000}" -Wno-deprecated-declarations)
+# libstdc++ 12's stable_sort calls a function that it has itself deprecated, and the build's flags may be GCC's.
+extra=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYSER_NODES:-20000}" -Wno-deprecated-declarations
+  -Wno-unknown-warning-option)
 find src cli runtime python/core tests examples -name '*.cpp' -print0 |
   xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build" "${extra[@]/#/--extra-arg=}" 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }

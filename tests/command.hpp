@@ -49,7 +49,11 @@ class OnStandIn : public Command {
                        (executable_folder() / "stand-in").string());
   }
   Outcome run(const std::string& arguments, const std::string& variables = "") const override {
-    return Command::run(arguments, stand_in() + " " + variables);
+    return run_plainly(arguments, stand_in() + " " + variables);
+  }
+  /// Without the stand-in.
+  Outcome run_plainly(const std::string& arguments, const std::string& variables = "") const {
+    return Command::run(arguments, variables);
   }
 };
 

@@ -14,7 +14,7 @@ using Learning = OnStandIn;
 TEST_F(Learning, AVersion1ModelOpensAndSteersOnlyWhatItKnows) {
   write_file(file("sm_90.model"), test_file("model_v1.txt"));
   const auto explained = [&](const char* arguments) {
-    return Command::run(fmt::format("explain --json {}", arguments)).objects()[0];
+    return run_plainly(fmt::format("explain --json {}", arguments)).objects()[0];
   };
   const Json small = explained("'gemm f16 m=128 n=8192 k=512' --target h100"),
              large = explained("'gemm f16 m=8192 n=8192 k=512' --target h200");
@@ -22,7 +22,7 @@ TEST_F(Learning, AVersion1ModelOpensAndSteersOnlyWhatItKnows) {
   EXPECT_THAT(small["kernel"].get<std::string>(), HasSubstr("teams=2"));
   EXPECT_THAT(large["kernel"].get<std::string>(), HasSubstr("teams=1"));
   EXPECT_EQ(explained("'gemm f32 m=128 n=128 k=128' --target h100")["source"], "analytic");
-  EXPECT_THAT(Command::run("explain 'gemm f16 m=128 n=128 k=128' --target a100").out,
+  EXPECT_THAT(run_plainly("explain 'gemm f16 m=128 n=128 k=128' --target a100").out,
               HasSubstr("no model knows mma on sm_80"));
 }
 
@@ -36,7 +36,7 @@ TEST_F(Learning, ADamagedModelIsRefusedAndPlanningGoesOn) {
     EXPECT_THAT([&] { Model(replace_all(test_file("model_v1.txt"), item[0], item[1])); },
                 ThrowsMessage<InputError>(HasSubstr(item[2])));
   write_file(file("sm_90.model"), "garbage");
-  const Outcome outcome = Command::run("warm 'gemm f32 m=8 n=8 k=8' --target h100");
+  const Outcome outcome = run_plainly("warm 'gemm f32 m=8 n=8 k=8' --target h100");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.err, HasSubstr("The analytic cost is used instead"));
 }

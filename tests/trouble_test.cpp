@@ -101,10 +101,10 @@ TEST_F(Trouble, AMissingOrOldLibrarySaysWhatToInstall) {
   EXPECT_THAT([] { SharedLibrary("libabsent.so.13", "Install it."); },
               ThrowsMessage<Error>("cannot open libabsent.so.13. Install it."));
   fs::create_symlink(executable_folder() / "stand-in/cuda/libcuda.so.1", file("libnvrtc.so.13"));
-  EXPECT_THAT(Command::run("warm 'gemm f32 m=8 n=8 k=8' --target h100", "LD_LIBRARY_PATH=$PWD").err,
+  EXPECT_THAT(run_plainly("warm 'gemm f32 m=8 n=8 k=8' --target h100", "LD_LIBRARY_PATH=$PWD").err,
               HasSubstr("Install the CUDA 13 toolkit or the nvidia-cuda-nvrtc wheel"));
   if (find_gpu() == nullptr) {
-    EXPECT_THAT(Command::run("check 'gemm f32 m=8 n=8 k=8'").err, HasSubstr("A GPU needs NVIDIA's driver"));
+    EXPECT_THAT(run_plainly("check 'gemm f32 m=8 n=8 k=8'").err, HasSubstr("A GPU needs NVIDIA's driver"));
   }
 }
 
