@@ -9,6 +9,7 @@ find_package(SQLite3 QUIET)
 require(SQLite3_FOUND libsqlite3-dev)
 if(SKBUILD)
   set(Boost_USE_STATIC_LIBS ON)
+  add_compile_definitions(BOOST_DISABLE_ASSERTS)  # they call a part of the archive that is not position-independent
   list(PREPEND CMAKE_FIND_LIBRARY_SUFFIXES .a)
 endif()
 find_package(fmt QUIET)
