@@ -29,7 +29,7 @@ class Kernel {
   using Sum = SumOf<C.input>;
   static constexpr int kVector = C.result.vector, kPart = smaller(kVector, 16 / int(sizeof(Sum))),
                        kParts = kVector / kPart;
-  static constexpr int kSpan = (C.pixels - 1) * C.stride + (C.window - 1) * C.dilation + 1;
+  static constexpr int kSpan = span_of(C.pixels, C.window, C.stride, C.dilation);
 
   /// Lanes are innermost, so that their 16-byte reads fall in different banks.
   WS_DEVICE u32 weight_at(int tap, int part, int lane) const {
@@ -38,14 +38,15 @@ class Kernel {
 
   /// A filter's taps are neighbours in memory, and the threads want channels to be.
   WS_DEVICE void stage_filters(int first_channel) const {
-    const Axis &d = args_.axes[0], &h = args_.axes[1], &w = args_.axes[2];
+    const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
     const int count = d.window.value * h.window.value * C.window * args_.lanes.value * kVector;
     WS_UNROLL_BY(4)
     for (int i = ptx::thread_index(); i < count; i += kThreads) {
       int rest = i / C.window;
       const int s = i % C.window, r = h.window.pop(rest), t = d.window.pop(rest), channel = rest;
-      const auto bits = ptx::load_global<Bits<C.input>>(args_.w + (first_channel + channel) * args_.w_channel_stride +
-                                                        t * d.w_stride + r * h.w_stride + s * w.w_stride);
+      const auto bits =
+          ptx::load_global<Bits<C.input>>(args_.windows.w + (first_channel + channel) * args_.windows.group_stride +
+                                          t * d.w_stride + r * h.w_stride + s * w.w_stride);
       const u32 to = weight_at((t * h.window.value + r) * C.window + s, channel % kVector / kPart, channel / kVector);
       ptx::store_shared(to + channel % kPart * int(sizeof(Sum)), widen<C.input, Sum>(bits));
     }
@@ -68,11 +69,12 @@ class Kernel {
   }
 
   WS_DEVICE void compute(int line, int lane, int channel) const {
-    const Axis &d = args_.axes[0], &h = args_.axes[1], &w = args_.axes[2];
-    const int first_pixel = w.outputs.pop(line) * C.pixels, x = first_pixel * C.stride + w.origin;
+    const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
+    const int first_pixel = w.pieces.pop(line) * C.pixels, x = first_pixel * C.stride + w.origin;
     int image = line;
-    const int y = h.outputs.pop(image) * h.stride + h.origin, z = d.outputs.pop(image) * d.stride + d.origin;
-    const Address corner = args_.x + image * args_.image_stride + channel * args_.x_channel_stride + x * w.x_stride;
+    const int y = h.pieces.pop(image) * h.stride + h.origin, z = d.pieces.pop(image) * d.stride + d.origin;
+    const Address corner = args_.windows.x + image * args_.windows.image_stride +
+                           channel * args_.windows.x_channel_stride + x * w.x_stride;
     constexpr int kAtOnce = larger(C.rows, 1);
     Sums sums = {};
     WS_NO_UNROLL
@@ -90,13 +92,13 @@ class Kernel {
     }
     WS_UNROLL
     for (int i = 0; i < C.pixels; ++i) {
-      if (first_pixel + i < args_.width)
-        Scatter<C.input, C.result>(args_.result, 0, line * args_.width + first_pixel + i, channel).finish(sums[i]);
+      if (first_pixel + i < w.outputs)
+        Scatter<C.input, C.result>(args_.result, 0, line * w.outputs + first_pixel + i, channel).finish(sums[i]);
     }
   }
 
   WS_DEVICE void load_row(Inputs& inputs, Address from, bool inside, int x) const {
-    const Axis& w = args_.axes[2];
+    const WindowAxis& w = args_.windows.axes[2];
     WS_UNROLL
     for (int i = 0; i < kSpan; ++i) {
       if (inside && u32(x + i) < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(from + i * w.x_stride);

@@ -110,7 +110,10 @@ Point with_configuration(Point arguments, const Signature& s, const Pin& k) {
   triple("cluster_?_fallback", {0, 0, 0});
   arguments.set("stages", std::to_string(k.get("stages", 1)));
   triple("warps_?", field("warps"));
-  triple("inst_?", hopper ? std::array{64, k.get("tile", 0, 1), 32 / bytes_of(s.dtype.value())} : field("instruction"));
+  const int depth = 32 / bytes_of(s.dtype.value());
+  triple("inst_?", hopper           ? std::array{64, k.get("tile", 0, 1), depth}
+                   : s.tensor_cores ? std::array{16, 8, depth}
+                                    : std::array{1, 1, 1});
   arguments.set("min_cc", hopper ? "90" : "75");
   arguments.set("max_cc", hopper ? "90" : "1024");
   arguments.set("split_k_slices", std::to_string(k.get("split", 1)));

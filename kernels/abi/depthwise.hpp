@@ -1,6 +1,7 @@
 // The configuration and arguments of the depthwise convolution kernel.
 #pragma once
 #include "abi/views.hpp"
+#include "abi/windows.hpp"
 
 namespace ws::depthwise {
 
@@ -14,22 +15,13 @@ struct Config {
 
 constexpr int kThreads = 128;
 
-struct Axis {
-  Divisor outputs;  ///< along w, runs of `pixels`
-  Divisor window;
-  int size = 1, stride = 1, dilation = 1, origin = 0;
-  i64 x_stride = 0, w_stride = 0;  ///< bytes
-};
-
 /// A block keeps the filters of `lanes` vectors of channels, and takes as many runs of pixels at a time as its
 /// threads allow.
 template <class Real>
 struct Arguments {
-  Address x = 0, w = 0;
-  i64 image_stride = 0, x_channel_stride = 0, w_channel_stride = 0;
+  Windows windows;  ///< a piece is a run of pixels
   Divisor lanes, blocks_across;
-  int runs_per_block = 0, runs = 0, runs_at_once = 0, width = 0;
-  Axis axes[3];
+  int runs_per_block = 0, runs = 0, runs_at_once = 0;
   Result<Real> result;
 };
 

@@ -27,6 +27,7 @@ struct Minifloat {
 WS_INLINE double power_of_two(int exponent) { return bit_cast<double>(u64(exponent + 1023) << 52); }
 WS_INLINE double infinity() { return power_of_two(1024); }
 WS_INLINE double not_a_number() { return bit_cast<double>(~0UL >> 1); }
+WS_INLINE bool is_nan(float v) { return v != v; }   // NOLINT(misc-redundant-expression)
 WS_INLINE bool is_nan(double v) { return v != v; }  // NOLINT(misc-redundant-expression)
 WS_INLINE double magnitude(double v) { return v < 0 ? -v : v; }
 

@@ -171,16 +171,18 @@ Pin exact_pin(Reader& reader, Name& name) {
     text = fmt::format("hopper:{},load={},cluster={}x{},teams={}", tile, reader.one_of("matrix im2col halo wgrad", "_"),
                        g.cluster[0], g.cluster[1], std::max(g.teams, 1));
   else if (reader.take("_direct")) text = fmt::format("direct:alignment={}", g.alignment);
+  else if (const std::string family = reader.one_of("groups stem", "_"); !family.empty())
+    text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
   for (std::string field;
-       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes phases", "_"))
+       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes swap phases", "_"))
             .empty();) {
     const std::array<int, 3> values = reader.triple("");
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
   }
   Pin pin(text);
   for (const std::string field : {"swizzle", "split", "staging", "resident"})
-    if (!pin.has(field) && pin.family() != "direct" && (g.hopper || field == "swizzle" || field == "split"))
+    if (!pin.has(field) && pin.has("stages") && (g.hopper || field == "swizzle" || field == "split"))
       pin = pin.with(field, {1});
   return pin;
 }
@@ -194,7 +196,7 @@ std::string own_fields(const Pin& kernel) {
     const bool elsewhere = std::string_view(" load tile teams cluster stages instruction alignment ")
                                .find(fmt::format(" {} ", sides[0])) != std::string_view::npos;
     if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "serial" || sides[0] == "passes" ||
-                       sides[0] == "phases"))
+                       sides[0] == "swap" || sides[0] == "phases"))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;
@@ -231,12 +233,12 @@ std::string spell_2x(const Signature& s, const Pin& k) {
                      s.accumulator == "f64"   ? 'd'
                      : s.accumulator == "s32" ? 'i'
                                               : 's',
-                     s.tensor_cores ? fmt::format("168{}", k.get("instruction", 0, 2)) : "",
+                     s.tensor_cores ? fmt::format("168{}", 32 / bytes_of(s.dtype.value())) : "",
                      s.a == "f32" && s.dtype == Type::tf32 ? "tf32" : "", operation, unless_accumulator(s.a),
                      k.get("tile", 1, 0), k.get("tile", 1, 1), k.get("tile", 1, 2), k.get("stages", 1),
                      gemm ? std::string{letter_of(s.a_layout), letter_of(s.b_layout)} : s.a_layout,
                      direct ? "_depthwise" : "", k.get("alignment", 1), kOwnFields, s.c_layout == "row" ? "_rowc" : "",
-                     direct ? "_direct" : "");
+                     k.has("stages") ? "" : "_" + k.family());
 }
 
 }  // namespace
@@ -292,7 +294,7 @@ Signature signature_of(const Problem& problem, bool tensor_cores) {
   return s;
 }
 
-bool uses_tensor_cores(const Pin& kernel) { return kernel.family() == "hopper" || kernel.family() == "mma"; }
+bool uses_tensor_cores(const Pin& kernel) { return kernel.family() != "simt" && kernel.family() != "direct"; }
 
 std::string name_of(const Problem& problem, const Pin& kernel) {
   const Signature signature = signature_of(problem, uses_tensor_cores(kernel));

@@ -71,12 +71,10 @@ std::vector<float> Features::of(const Candidate& candidate, const Pin& kernel) c
   const double down = std::ceil(m_ / tile_m), across = std::ceil(n_ / tile_n),
                steps = std::max(std::ceil(k_ / tile_k), 1.0);
   const double waves = std::max(batch_ * down * across * field("split"), 1.0) / target_.multiprocessors;
-  const std::string& family = kernel.family();
+  // Stored models count families in this order.
+  static const auto families = split_words("hopper mma simt direct groups stem");
   std::vector<float> values = of_problem_;
-  values.insert(values.end(), {family == "hopper" ? 0.F
-                               : family == "mma"  ? 1.F
-                               : family == "simt" ? 2.F
-                                                  : 3.F,
+  values.insert(values.end(), {float(std::find(families.begin(), families.end(), kernel.family()) - families.begin()),
                                float(kernel.get("load", -1)),
                                log_of(tile_m),
                                log_of(tile_n),

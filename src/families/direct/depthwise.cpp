@@ -7,28 +7,12 @@
 #include "families/direct/direct.hpp"
 #include "families/spelling.hpp"
 #include "families/views.hpp"
+#include "families/windows.hpp"
 
 namespace ws::depthwise {
 namespace {
 
 constexpr i64 kMostLanes = 16, kMostPixels = 16, kMostInputs = 40;
-
-/// The groups as the columns of one matrix.
-Product with_channels_as_columns(Product product) {
-  product.n = std::exchange(product.batch, 1);
-  for (Sheet& sheet : product.sheets) sheet.column_stride = sheet.batch_stride;
-  return product;
-}
-
-/// The most channels that the image lets a thread load at once.
-int image_vector(const Product& product) {
-  const int element = bytes_of(product.input);
-  Alignment alignment(product.a.batch_stride == element ? product.align : element);
-  if (product.a.outer.extents[0] > 1) alignment.add(product.image_stride);
-  for (const Slide& slide : product.slides)
-    if (slide.size > 1) alignment.add(slide.pixel_stride);
-  return alignment.elements(element);
-}
 
 struct Cut {
   i64 taps, lanes, runs, shared_bytes, blocks;
@@ -44,7 +28,7 @@ struct Cut {
   }
 };
 
-i64 inputs_of(const Config& c) { return i64(c.pixels - 1) * c.stride + i64(c.window - 1) * c.dilation + 1; }
+i64 inputs_of(const Config& c) { return span_of<i64>(c.pixels, c.window, c.stride, c.dilation); }
 
 /// A thread's registers, roughly: its sums, and a row of inputs both as loaded and as widened.
 i64 registers(const Config& c) {
@@ -84,29 +68,12 @@ Recipe make_recipe(const Product& product, const Config& c, const Target& target
   const i64 across = product.n / c.result.vector / cut.lanes;
   const i64 down = std::min(cut.blocks / across, ceil_div(1024 / registers(c) * target.multiprocessors, across));
   PassBuilder<Arguments<Real>> pass;
-  auto& args = pass.arguments = {.w = Address(product.b.offset),
-                                 .image_stride = product.image_stride,
-                                 .x_channel_stride = product.a.batch_stride,
-                                 .w_channel_stride = product.b.batch_stride,
-                                 .lanes = Divisor::of(cut.lanes),
+  auto& args = pass.arguments = {.lanes = Divisor::of(cut.lanes),
                                  .blocks_across = Divisor::of(across),
                                  .runs_per_block = int(kThreads / cut.lanes),
                                  .runs = int(cut.runs),
-                                 .runs_at_once = int(down * (kThreads / cut.lanes)),
-                                 .width = int(product.slides[2].outputs)};
-  for (int axis = 0; axis < 3; ++axis) {
-    const Slide& s = product.slides[axis];
-    args.axes[axis] = {Divisor::of(ceil_div<i64>(s.outputs, axis == 2 ? c.pixels : 1)),
-                       Divisor::of(s.taps),
-                       int(s.size),
-                       int(s.stride),
-                       int(s.dilation),
-                       int(s.origin),
-                       s.pixel_stride,
-                       product.b.depth.strides[axis]};
-  }
-  pass.bind(args.x, product.a.slot);
-  pass.bind(args.w, product.b.slot);
+                                 .runs_at_once = int(down * (kThreads / cut.lanes))};
+  bind_windows(pass, args.windows, product, 1, c.pixels);
   bind_result(pass, args.result, product, c.result);
   const KernelText text{
       .entry = fmt::format("depthwise_{}", name_of(c.input)),
@@ -125,9 +92,8 @@ Proposal propose(const Request& request) {
   const Problem& p = request.problem;
   if (p.op != Op::conv || p.groups != p.c || p.groups != p.k)
     return {.refusals = {"takes pooling, and depthwise convolution (groups = c = k)"}};
-  const auto product = std::make_shared<const Product>(with_channels_as_columns(lower_to_product(p)));
-  if (!product->pixels_are_rows || product->resample != Resample::none)
-    return {.refusals = {"takes fprop without upsampling, and dgrad at stride 1"}};
+  if (Refusal refusal = refuse_sliding(request)) return {.refusals = {*refusal}};
+  const auto product = std::make_shared<const Product>(with_groups_as_columns(lower_to_product(p)));
   const Slide& w = product->slides[2];
   const int widest = std::min(8, 16 / bytes_of(p.dtype));
   const i64 rows = product->k / w.taps;

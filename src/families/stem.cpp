@@ -1,0 +1,185 @@
+// The stem family: convolution of an image with few channels.
+#include "abi/stem.hpp"
+
+#include <cmath>
+#include <memory>
+
+#include "core/types.hpp"
+#include "families/spelling.hpp"
+#include "families/views.hpp"
+#include "families/windows.hpp"
+
+namespace ws {
+namespace stem {
+namespace {
+
+constexpr i64 kMostChannels = 8;
+
+struct Option {
+  Config config;
+  int patch_h = 0, patch_w = 0;
+  double cost_us = 0;
+};
+
+int resident_of(const Config& c) { return (c.tile_n == 64 ? 16 : 20) / c.warps; }
+
+struct Cut {
+  i64 words, steps, span_h, span_w, patches, tiles_n, offsets_at, patch_at;
+  double inputs, shared_bytes;  ///< which may be huge until they are refused
+
+  Cut(const Product& product, const Option& option) {
+    const auto& [d, h, w] = product.slides;
+    const Config& c = option.config;
+    words = d.taps * h.taps * w.taps * words_of(c), steps = ceil_div(words, 8L);
+    span_h = span_of<i64>(option.patch_h, h.taps, h.stride, h.dilation);
+    span_w = span_of<i64>(option.patch_w, w.taps, w.stride, w.dilation);
+    patches = patch_count(product, option.patch_h, option.patch_w), tiles_n = ceil_div<i64>(product.n, c.tile_n);
+    offsets_at = i64(c.tile_n) * filter_pitch(int(std::min(steps, 1L << 20))), patch_at = offsets_at + 32 * steps;
+    inputs = double(d.taps) * double(span_h) * double(span_w);
+    shared_bytes = double(patch_at) + 4 * words_of(c) * inputs;
+  }
+
+  /// Blocks stay, so that each loads its filters once.
+  i64 patches_at_once(const Config& c, const Target& target) const {
+    const i64 room = target.multiprocessors * i64(resident(c, target));
+    return std::clamp(room / tiles_n, 1L, patches);
+  }
+  int resident(const Config& c, const Target& target) const {
+    return std::min(resident_of(c), target.resident_blocks(32 * c.warps, 1, int(shared_bytes)));
+  }
+};
+
+Refusal refuse_problem(const Request& request) {
+  const Problem& p = request.problem;
+  if (Refusal refusal = refuse_sliding(request)) return refusal;
+  if (!is_half(p.dtype) && !is_integer(p.dtype))
+    return fmt::format("takes f16, bf16, s8 and u8; got {}", name_of(p.dtype));
+  if (request.target.tensor_rate(p.dtype) == 0)
+    return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(p.dtype));
+  if (const i64 channels = p.kind == Kind::dgrad ? p.k : p.c; p.groups > 1 || channels < 1 || channels > kMostChannels)
+    return fmt::format("takes one group of 1 to {} channels; got {} channels in {}", kMostChannels, channels, p.groups);
+  const int depth = 32 / bytes_of(p.dtype);
+  if (request.pin.get("tile", depth, 2) != depth ||
+      request.pin.get("warps", 1, 1) * i64(request.pin.get("warps", 1, 2)) != 1)
+    return fmt::format("a tile's k is one instruction's {}, and its warps lie along m alone", depth);
+  return std::nullopt;
+}
+
+Refusal refuse(const Product& product, const Option& option, const Request& request) {
+  const Config& c = option.config;
+  const i64 pixels = i64(option.patch_h) * option.patch_w;
+  if (c.tile_n != 16 && c.tile_n != 32 && c.tile_n != 64)
+    return fmt::format("a tile's n is 16, 32 or 64; got {}", c.tile_n);
+  if (c.warps != 2 && c.warps != 4 && c.warps != 8) return fmt::format("a block has 2, 4 or 8 warps; got {}", c.warps);
+  if (pixels % kWarpPixels != 0 || pixels > 4096 || pixels != request.pin.get("tile", int(pixels)))
+    return fmt::format("a patch is the tile's pixels, a multiple of {} up to 4096; got {}x{}", kWarpPixels,
+                       option.patch_h, option.patch_w);
+  if (const Cut cut(product, option); cut.shared_bytes > request.target.shared_per_block)
+    return fmt::format("its patch and filters take {:.0f} bytes of shared memory, and a block has {}", cut.shared_bytes,
+                       request.target.shared_per_block);
+  return std::nullopt;
+}
+
+/// Times are in a multiprocessor's clocks until the last line.
+double estimate_us(const Product& product, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Cut cut(product, option);
+  const double shares = double(option.patch_h * option.patch_w) / kWarpPixels, steps = double(cut.steps);
+  const double loading = cut.inputs / 32 * (30 + 4 * c.channels), multiplies = shares * steps * c.tile_n / 4;
+  const double issued = loading + shares * (80 + steps * (20 + c.tile_n / 3.0) +
+                                            c.tile_n * (3 + c.result.chain.size + 30.0 / c.result.vector));
+  const double busy = std::hypot(multiplies * 3300 / target.tensor_rate(Type::f16), issued / 4, shares * steps * 9);
+  const double alone = 900 * std::ceil(cut.inputs / (192.0 * c.warps)) + (2 * issued + 6 * multiplies) / c.warps;
+  const double filters = 700 * std::ceil(steps * c.tile_n / (16.0 * bytes_of(c.input) * c.warps));
+  const auto turns = double(ceil_div(cut.patches, cut.patches_at_once(c, target)));
+  const auto tiles = double(ceil_div<i64>(cut.patches * cut.tiles_n, target.multiprocessors));
+  const double clocks = filters + std::hypot(tiles * busy, 0.7 * turns * alone);
+  return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * product.bytes / target.sustained_gbps());
+}
+
+Recipe make_recipe(const Product& product, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Cut cut(product, option);
+  PassBuilder<Arguments> pass;
+  Arguments& args = pass.arguments = {.tiles_n = Divisor::of(cut.tiles_n),
+                                      .patches = int(cut.patches),
+                                      .patches_at_once = int(cut.patches_at_once(c, target)),
+                                      .patch_h = option.patch_h,
+                                      .patch_pixels = option.patch_h * option.patch_w,
+                                      .patch_w = Divisor::of(option.patch_w),
+                                      .span_h = Divisor::of(cut.span_h),
+                                      .span_w = Divisor::of(cut.span_w),
+                                      .inputs = int(cut.inputs),
+                                      .words = int(cut.words),
+                                      .steps = Divisor::of(cut.steps),
+                                      .offsets_at = int(cut.offsets_at),
+                                      .patch_at = int(cut.patch_at)};
+  bind_windows(pass, args.windows, product, option.patch_h, option.patch_w);
+  bind_result(pass, args.result, product, c.result);
+  pass.describe(
+      work_of(product, cut.patches * cut.tiles_n, {args.patch_pixels, c.tile_n, 32 / bytes_of(c.input)}, cut.steps, 1));
+  const KernelText text{
+      .entry = fmt::format("stem_{}_{}x{}", name_of(c.input), c.channels, c.tile_n),
+      .includes = {"stem.cuh"},
+      .space = "stem",
+      .config = fmt::format(".input = {}, .channels = {}, .tile_n = {}, .warps = {},\n    .result = {}", spell(c.input),
+                            c.channels, c.tile_n, c.warps, spell(c.result)),
+      .threads = 32 * c.warps,
+      .resident = resident_of(c)};
+  return {{pass.finish(text.source(), {args.patches_at_once * cut.tiles_n, text.threads, 1, int(cut.shared_bytes)})}};
+}
+
+/// Of so many pixels, the patch that covers the image with the least to load and compute.
+void shape_patch(const Product& product, Option& option, int pixels) {
+  double least = INFINITY;
+  Option trial = option;
+  option.patch_h = 1, option.patch_w = pixels;
+  for (trial.patch_w = 8; trial.patch_w <= pixels; trial.patch_w *= 2) {
+    if (pixels % trial.patch_w != 0) continue;
+    trial.patch_h = pixels / trial.patch_w;
+    const Cut cut(product, trial);
+    if (const double work = double(cut.patches) * (cut.inputs + 16.0 * pixels); work <= least)
+      least = work, option = trial;
+  }
+}
+
+Proposal propose(const Request& request) {
+  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  const Pin& pin = request.pin;
+  std::vector<Option> options;
+  Refusal first_refusal;
+  for (const int width : pin.choices("tile", {64, 32, 16}, 1)) {
+    for (const int warps : pin.choices("warps", {8, 4})) {
+      for (const int pixels : pin.choices("tile", {32 * warps, 64 * warps, 128 * warps})) {
+        Option option{{product->input, int(product->taps().extents[3]), width, warps,
+                       form_of_result(*product, std::clamp(width / 4, 1, 8))},
+                      pin.get("patch", 0, 0),
+                      pin.get("patch", 0, 1)};
+        if (!pin.has("patch")) shape_patch(*product, option, pixels);
+        const Refusal refusal = refuse(*product, option, request);
+        if (!refusal) options.push_back(option), options.back().cost_us = estimate_us(*product, option, request.target);
+        else if (!first_refusal) first_refusal = refusal;
+        if (pin.has("patch")) break;
+      }
+    }
+  }
+  if (options.empty()) return {.refusals = {first_refusal.value()}};
+  keep_cheapest(options, 12, 1.8);
+  Proposal proposal;
+  for (const Option& option : options) {
+    proposal.candidates.push_back(
+        {fmt::format("stem:tile={}x{}x{},patch={}x{},warps={}x1x1", option.patch_h * option.patch_w,
+                     option.config.tile_n, 32 / bytes_of(product->input), option.patch_h, option.patch_w,
+                     option.config.warps),
+         option.cost_us, [product, option, target = request.target] { return make_recipe(*product, option, target); }});
+  }
+  return proposal;
+}
+
+}  // namespace
+}  // namespace stem
+
+const Family kStem{"stem", "tile patch warps split", stem::propose};
+
+}  // namespace ws
