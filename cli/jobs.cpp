@@ -135,12 +135,13 @@ Json JobRunner::bench(const Row& row) const {
   const Executable& executable = *trials[0].executable;
 
   observer_.progress("trying cuBLAS and cuDNN", 0, 1);
-  const std::optional<Contender> peer = best_peer(*device_, *queue, problem);
+  const auto [peer, nchw_peer] = best_peers(*device_, *queue, problem);
   observer_.progress("timing", 0, 1);
   const auto rotation = std::make_shared<const Rotation>(*device_, *queue, problem, executable.workspace_bytes());
   std::vector<Contender> contenders{contender_for("dependent", executable, rotation, queue->stream()),
                                     contender_for("serial", executable, rotation, queue->stream(), false)};
   if (peer) contenders.push_back(*peer);
+  if (nchw_peer) contenders.push_back(*nchw_peer);
   const std::vector<Timing> timings = race(*queue, contenders, kBenchRounds);
 
   const double us = timings[0].us;
@@ -155,6 +156,7 @@ Json JobRunner::bench(const Row& row) const {
   static const Json installed = versions();
   result["versions"] = installed;
   if (peer) result.update({{"vendor", peer->name}, {"vendor_us", timings[2].us}, {"vendor_spread", timings[2].spread}});
+  if (nchw_peer) result["vendor_nchw_us"] = timings[3].us;
   if (settings_.alone) result["alone_us"] = time_alone(*queue, contenders[0]).us;
   if (settings_.alone && peer) result["vendor_alone_us"] = time_alone(*queue, *peer).us;
   return result;

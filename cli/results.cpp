@@ -23,7 +23,7 @@ const auto& text_keys() {
 const auto& number_keys() {
   static const auto keys = split_words(
       "count us spread serial_us tflops gbps roofline_us workspace_bytes vendor_us vendor_spread speedup baseline_us "
-      "alone_us vendor_alone_us");
+      "alone_us vendor_alone_us vendor_nchw_us");
   return keys;
 }
 

@@ -53,20 +53,9 @@ class Kernel {
     ptx::sync_block();
   }
 
-  // Whole words where possible, or the compiler would split each into elements as it is loaded.
-  static constexpr int kBytes = kVector * bytes_of(C.input);
-  using Loaded = Either<(kBytes < 4), Pack<Bits<C.input>, kVector>, Pack<u32, ceil_div(kBytes, 4)>>;
+  using Loaded = Stored<C.input, kVector>;
   using Inputs = Loaded[kSpan];
   using Sums = Sum[C.pixels][kVector];
-
-  WS_DEVICE static Sum element(const Loaded& loaded, int index) {
-    if constexpr (is_half(C.input) && kVector > 1) {
-      const u32 pair = loaded.v[index / 2];
-      return index % 2 == 0 ? ptx::unpack<C.input, 0>(pair) : ptx::unpack<C.input, 1>(pair);
-    } else {
-      return widen<C.input, Sum>(bit_cast<Pack<Bits<C.input>, kVector>>(loaded).v[index]);
-    }
-  }
 
   WS_DEVICE void compute(int line, int lane, int channel) const {
     const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
@@ -90,10 +79,10 @@ class Kernel {
       WS_UNROLL
       for (int i = 0; i < kAtOnce; ++i) add_row(sums, inputs[i], first + i, lane);
     }
+    const Scatter<C.input, C.result> scatter(args_.result, 0, channel);
     WS_UNROLL
     for (int i = 0; i < C.pixels; ++i) {
-      if (first_pixel + i < w.outputs)
-        Scatter<C.input, C.result>(args_.result, 0, line * w.outputs + first_pixel + i, channel).finish(sums[i]);
+      if (first_pixel + i < w.outputs) scatter.finish(line * w.outputs + first_pixel + i, sums[i]);
     }
   }
 
@@ -114,7 +103,8 @@ class Kernel {
         WS_UNROLL
         for (int i = 0; i < C.pixels * kPart; ++i) {
           const int pixel = i / kPart, channel = part * kPart + i % kPart;
-          sums[pixel][channel] += weights.v[i % kPart] * element(inputs[pixel * C.stride + s * C.dilation], channel);
+          sums[pixel][channel] += weights.v[i % kPart] *
+                                  element_of<C.input, Sum, kVector>(inputs[pixel * C.stride + s * C.dilation], channel);
         }
       }
     }

@@ -3,6 +3,7 @@
 #include "abi/numbers.hpp"
 #include "ptx/math.cuh"
 #include "ptx/memory.cuh"
+#include "ptx/sync.cuh"
 
 namespace ws {
 
@@ -51,15 +52,34 @@ WS_DEVICE Bits<T> narrow(int v) {
   return u32(v);
 }
 
+/// N elements as they are loaded: whole words where possible, or the compiler would split them up at once.
+template <Type T, int N>
+using Stored = Either<(N * bytes_of(T) < 4), Pack<Bits<T>, N>, Pack<u32, ceil_div(N* bytes_of(T), 4)>>;
+
+template <Type T, class To, int N>
+WS_DEVICE To element_of(const Stored<T, N>& run, int index) {
+  if constexpr (is_half(T) && N > 1)
+    return To(index % 2 == 0 ? ptx::unpack<T, 0>(run.v[index / 2]) : ptx::unpack<T, 1>(run.v[index / 2]));
+  else return widen<T, To>(bit_cast<Pack<Bits<T>, N>>(run).v[index]);
+}
+
+template <class T>
+WS_DEVICE T from_lane(T value, int lane) {
+  auto words = bit_cast<Pack<u32, sizeof(T) / 4>>(value);
+  WS_UNROLL
+  for (u32& word : words.v) word = ptx::shuffle(word, lane);
+  return bit_cast<T>(words);
+}
+
 /// Reads or writes N neighbouring elements, in as few accesses as 16 bytes each allow.
 template <Type T, class To, int N>
 WS_DEVICE void load_run(To (&values)[N], Address from) {
   constexpr int kWidth = smaller(N, 16 / bytes_of(T));
   WS_UNROLL
   for (int first = 0; first < N; first += kWidth) {
-    const auto bits = ptx::load_global<Pack<Bits<T>, kWidth>>(from + u64(first) * bytes_of(T));
+    const auto run = ptx::load_global<Stored<T, kWidth>>(from + u64(first) * bytes_of(T));
     WS_UNROLL
-    for (int i = 0; i < kWidth; ++i) values[first + i] = widen<T, To>(bits.v[i]);
+    for (int i = 0; i < kWidth; ++i) values[first + i] = element_of<T, To, kWidth>(run, i);
   }
 }
 template <Type T, class Real, int N>

@@ -25,7 +25,8 @@ class Kernel {
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     load_patch();
-    load_filters();
+    if constexpr (C.packed_filters && kFilterPitch == 2 * kTaps * C.group) copy_filters();
+    else gather_filters();
     ptx::copy_async_commit();
     ptx::copy_async_wait<0>();
     ptx::sync_block();
@@ -35,8 +36,8 @@ class Kernel {
     ptx::sync_block();
     put(sums);
     ptx::sync_block();
-    WS_UNROLL_BY(2)
-    for (u32 run = thread_; run < C.patch_h * C.patch_w * kChunks; run += kThreads) finish(run);
+    WS_NO_UNROLL
+    for (u32 first = 0; first < 8; first += kRun) finish(first);
   }
 
  private:
@@ -51,31 +52,51 @@ class Kernel {
   static constexpr int kDilationD = C.dilation[0], kDilationH = C.dilation[1], kDilationW = C.dilation[2];
   /// A term is 8 channels under one column of the window. An instruction takes two.
   static constexpr int kGroupChunks = ceil_div(C.group, 8), kTerms = kT * kS * kGroupChunks;
+  static constexpr int kRun = C.result.vector;
   using Sums = float[kRows][4];
 
   WS_DEVICE static u32 column_at(u32 x) { return (x % kStrideW * kPhaseW + x / kStrideW) * kPixelPitch; }
   WS_DEVICE bool has_channel(int channel) const { return first_channel_ + channel < args_.result.columns; }
 
+  /// A thread keeps to one column, so that each copy costs little more than an addition.
   WS_DEVICE void load_patch() const {
-    const u32 chunk = thread_ % kChunks;
-    WS_UNROLL_BY(2)
-    for (u32 pixel = thread_ / kChunks; pixel < kT * kSpanH * kSpanW; pixel += kThreads / kChunks) {
-      const u32 x = pixel % kSpanW, line = pixel / kSpanW, t = kT > 1 ? line / kSpanH : 0;
-      Address from = 0;
-      const bool inside = patch_.find_input(t * kDilationD, line - t * kSpanH, x, from) && has_channel(8 * chunk);
-      ptx::copy_async<16>(shared_ + line * kRowPitch + column_at(x) + 16 * chunk,
-                          from + 2 * (first_channel_ + 8 * chunk), inside);
+    constexpr u32 kAcross = kSpanW * kChunks, kDown = larger<u32>(kThreads / kAcross, 1);
+    WS_NO_UNROLL
+    for (u32 i = thread_; i < kAcross * kDown; i += kThreads) {
+      const u32 chunk = i % kChunks, x = i % kAcross / kChunks, top = kDown > 1 ? i / kAcross : 0;
+      const auto column =
+          patch_.along(2, x, {patch_.image().address + 2 * (first_channel_ + 8 * chunk), has_channel(8 * chunk)});
+      WS_NO_UNROLL
+      for (u32 t = 0; t < kT; ++t) {
+        const auto plane = patch_.along(0, t * kDilationD, column);
+        const u32 to = shared_ + t * kPlanePitch + top * kRowPitch + column_at(x) + 16 * chunk;
+        WS_UNROLL
+        for (u32 y = 0; y < kSpanH; y += kDown) {
+          const auto input = patch_.along(1, top + y, plane);
+          if (y + kDown <= kSpanH || top + y < kSpanH)
+            ptx::copy_async<16>(to + y * kRowPitch, input.address, input.inside);
+        }
+      }
     }
   }
 
-  WS_DEVICE Address weight(u32 filter, u32 tap, int channel) const {
+  WS_DEVICE Address weight(u32 filter, u32 tap, u32 channel) const {
     const Windows& w = args_.windows;
+    if constexpr (C.packed_filters) return w.w + u64(filter) * (2 * kTaps * C.group) + 2 * (tap * C.group + channel);
     return w.w + filter / C.group * w.group_stride + filter % C.group * w.filter_stride +
            tap / (kR * kS) * w.axes[0].w_stride + tap / kS % kR * w.axes[1].w_stride + tap % kS * w.axes[2].w_stride +
            channel * w.w_channel_stride;
   }
 
-  WS_DEVICE void load_filters() const {
+  /// For filters that lie in memory just as they are wanted. Any 8 of them are whole 16-byte chunks.
+  WS_DEVICE void copy_filters() const {
+    WS_NO_UNROLL
+    for (u32 byte = 16 * thread_; byte < C.tile_n * kFilterPitch; byte += 16 * kThreads)
+      ptx::copy_async<16>(shared_ + kFilters + byte, weight(first_channel_, 0, 0) + byte,
+                          has_channel(byte / kFilterPitch));
+  }
+
+  WS_DEVICE void gather_filters() const {
     constexpr u32 kVector = C.filter_vector, kAcross = C.group / kVector, kCount = C.tile_n * kTaps * kAcross;
     constexpr int kAtOnce = smaller<int>(ceil_div<u32>(kCount, kThreads), 16);
     WS_NO_UNROLL
@@ -152,28 +173,38 @@ class Kernel {
     }
   }
 
-  WS_DEVICE void finish(u32 run) const {
-    const u32 chunk = thread_ % kChunks, pixel = run / kChunks, y = pixel / C.patch_w, x = pixel % C.patch_w;
-    if (!patch_.has_output(y, x) || !has_channel(8 * chunk)) return;
-    const auto read = [&](u32 byte) { return ptx::load_shared<Pack<float, 4>>(sum_at(pixel, chunk, byte)); };
-    Pack<float, 4> halves[2] = {read(0), read(16)};
-    float total = 0;
-    WS_UNROLL
-    for (int i = 0; i < 4; ++i) total += halves[0].v[i] + halves[1].v[i];
-    // A zero of the matrix times a neighbour's infinity or NaN is NaN, so sums that show one are done again.
-    if ((C.group < 8 || kTerms % 2 != 0) && is_nan(total)) {
-      WS_NO_UNROLL
-      for (u32 i = 0; i < 8; ++i)
-        ptx::store_shared(sum_at(pixel, chunk, 4 * i), plain_sum(y, x, first_channel_ + 8 * chunk + i));
-      halves[0] = read(0), halves[1] = read(16);
+  /// `first` is a channel of this thread's 8.
+  WS_DEVICE void finish(u32 first) const {
+    const u32 chunk = thread_ % kChunks, channel = first_channel_ + 8 * chunk + first;
+    if (!has_channel(8 * chunk)) return;
+    const Scatter<C.input, C.result> scatter(args_.result, 0, channel);
+    WS_NO_UNROLL
+    for (u32 pixel = thread_ / kChunks; pixel < C.patch_h * C.patch_w; pixel += kThreads / kChunks) {
+      const u32 y = pixel / C.patch_w, x = pixel % C.patch_w;
+      if (!patch_.has_output(y, x)) continue;
+      float sums[kRun];
+      // A zero of the matrix times a neighbour's infinity or NaN is NaN, so sums that show one are done again.
+      if (is_nan(take(sums, pixel, chunk, first)) && (C.group < 8 || kTerms % 2 != 0)) {
+        WS_NO_UNROLL
+        for (u32 i = 0; i < kRun; ++i)
+          ptx::store_shared(sum_at(pixel, chunk, 4 * (first + i)), plain_sum(y, x, channel + i));
+        take(sums, pixel, chunk, first);
+      }
+      scatter.finish(patch_.output(y, x), sums);
     }
+  }
+
+  /// Returns their total.
+  WS_DEVICE float take(float (&sums)[kRun], u32 pixel, u32 chunk, u32 first) const {
+    constexpr int kPart = smaller(kRun, 4);
+    float total = -0.F;
     WS_UNROLL
-    for (int first = 0; first < 8; first += C.result.vector) {
-      float sums[C.result.vector];
+    for (int i = 0; i < kRun; i += kPart) {
+      const auto part = ptx::load_shared<Pack<float, kPart>>(sum_at(pixel, chunk, 4 * (first + i)));
       WS_UNROLL
-      for (int i = 0; i < C.result.vector; ++i) sums[i] = halves[(first + i) / 4].v[(first + i) % 4];
-      Scatter<C.input, C.result>(args_.result, 0, patch_.output(y, x), first_channel_ + 8 * chunk + first).finish(sums);
+      for (int e = 0; e < kPart; ++e) total += sums[i + e] = part.v[e];
     }
+    return total;
   }
 
   WS_DEVICE float plain_sum(int y, int x, int filter) const {
@@ -182,11 +213,10 @@ class Kernel {
     WS_NO_UNROLL
     for (u32 i = 0; i < kTaps * C.group; ++i) {
       const u32 tap = i / C.group, channel = i % C.group;
-      Address from = 0;
-      const bool inside = patch_.find_input(tap / (kR * kS) * kDilationD, y * kStrideH + tap / kS % kR * kDilationH,
-                                            x * kStrideW + tap % kS * kDilationW, from);
-      sum +=
-          (inside ? value(from + 2 * (filter / C.group * C.group + channel)) : 0) * value(weight(filter, tap, channel));
+      const auto input = patch_.input(tap / (kR * kS) * kDilationD, y * kStrideH + tap / kS % kR * kDilationH,
+                                      x * kStrideW + tap % kS * kDilationW);
+      sum += (input.inside ? value(input.address + 2 * (filter / C.group * C.group + channel)) : 0) *
+             value(weight(filter, tap, channel));
     }
     return sum;
   }

@@ -14,11 +14,11 @@ class Kernel {
 
   WS_DEVICE void run() const {
     const int index = ptx::block_index() * kThreads + ptx::thread_index();
-    // Neighbouring threads read neighbours. Their writes may then be apart, which L2 merges.
-    int row = index, chunk = C.along_pixels ? 0 : args_.chunks.pop(row);
+    int row = index, chunk = args_.together.pop(row);
     const int column = args_.columns.pop(row);
-    if (C.along_pixels) chunk = args_.chunks.pop(row);
-    const Address to = args_.to + 16 * ((i64(row) * args_.columns.value + column) * args_.chunks.value + chunk);
+    chunk += args_.apart.pop(row) * args_.together.value;
+    const Address to =
+        args_.to + 16 * ((i64(row) * args_.columns.value + column) * args_.together.value * args_.apart.value + chunk);
     const int h = args_.h.pop(row), d = args_.d.pop(row);
     const int first_pixel = column * (kElements / C.per_pixel) + args_.origin, first_channel = chunk * kElements;
     const i64* strides = args_.strides;
@@ -28,23 +28,24 @@ class Kernel {
     ptx::let_next_kernel_start();
     if (index >= args_.count) return;
 
-    Pack<u32, 4> words{};
-    if (C.whole && u32(first_pixel) < u32(args_.width) && first_channel < args_.channels)
-      words = ptx::load_global<Pack<u32, 4>>(from + source(2, first_pixel) * strides[3]);
+    Run runs[kElements / C.vector] = {};  // loaded together, so that their latencies overlap
     WS_UNROLL
-    for (int i = 0; i < (C.whole ? 0 : kElements); ++i) {
+    for (int i = 0; i < kElements; i += C.vector) {
       const int pixel = i / C.per_pixel, channel = i % C.per_pixel;
-      if (u32(first_pixel + pixel) >= u32(args_.width) || first_channel + channel >= args_.channels) continue;
-      const u32 bits =
-          ptx::load_global<Element>(from + source(2, first_pixel + pixel) * strides[3] + channel * strides[4]);
-      words.v[i * C.element / 4] |= bits << i * C.element % 4 * 8;
+      if (u32(first_pixel + pixel) < u32(args_.width) && first_channel + channel < args_.channels)
+        runs[i / C.vector] =
+            ptx::load_global<Run>(from + source(2, first_pixel + pixel) * strides[3] + channel * strides[4]);
     }
+    Pack<u32, 4> words{};
+    WS_UNROLL
+    for (int byte = 0; byte < 16; byte += smaller(kBytes, 4))
+      words.v[byte / 4] |= u32(runs[byte / kBytes].v[byte % kBytes / 4]) << byte % 4 * 8;
     ptx::store_global(to, words);
   }
 
  private:
-  static constexpr int kElements = 16 / C.element;
-  using Element = Either<C.element == 1, u8, Either<C.element == 2, u16, u32>>;
+  static constexpr int kElements = 16 / C.element, kBytes = C.vector * C.element;
+  using Run = Pack<Either<kBytes == 1, u8, Either<kBytes == 2, u16, u32>>, ceil_div(kBytes, 4)>;
 
   WS_DEVICE int source(int axis, int position) const {
     return C.repeats ? args_.repeats[axis].quotient(position) : position;

@@ -106,12 +106,7 @@ class Kernel {
 
   WS_DEVICE void merge(int other) {
     WS_UNROLL
-    for (Sum& sum : sums_) {
-      auto words = bit_cast<Pack<u32, sizeof(Sum) / 4>>(sum);
-      WS_UNROLL
-      for (u32& word : words.v) word = ptx::shuffle(word, other);
-      sum = combine(sum, bit_cast<Sum>(words));
-    }
+    for (Sum& sum : sums_) sum = combine(sum, from_lane(sum, other));
     if constexpr (!C.maximum) cells_ += int(ptx::shuffle(cells_, other));
   }
 

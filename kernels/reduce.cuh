@@ -13,10 +13,14 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
 
   WS_DEVICE void run() const {
-    int batch = ptx::block_index() * kThreads + ptx::thread_index();
+    // Sharers are far apart in the warp, so that neighbouring lanes still read neighbouring sums.
+    const int lane = ptx::thread_index() % 32, sharers = args_.sharers.value, owners = args_.sharers.quotient(32);
+    const int share = lane * sharers / 32;
+    int batch = (ptx::block_index() * (kThreads / 32) + ptx::thread_index() / 32) * owners + (lane & (owners - 1));
+    const int slices = batch < args_.count ? args_.slices : 0;
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
-    if (batch >= args_.count) return;
+
     // Neighbouring threads take neighbours in the result. Along its rows, each still reads a whole sector of sums.
     int row = C.result.along_rows ? args_.rows.pop(batch) : 0;
     const int column = args_.runs.pop(batch) * kRun;
@@ -24,21 +28,28 @@ class Kernel {
     const Address first = args_.partials + (i64(batch) * args_.rows.value + row) * args_.pitch + column * sizeof(Sum);
     Sum sums[kRun] = {};
     WS_NO_UNROLL
-    for (int slice = 0; slice < args_.slices; slice += kAtOnce) {
+    for (int slice = share; slice < slices; slice += kAtOnce * sharers) {
       Sum parts[kAtOnce][kRun] = {};  // loaded together, so that their latencies overlap
       WS_UNROLL
       for (int i = 0; i < kAtOnce; ++i)
-        if (slice + i < args_.slices) load_run<sum_type(C.input)>(parts[i], first + (slice + i) * args_.slice_stride);
+        if (slice + i * sharers < slices)
+          load_run<sum_type(C.input)>(parts[i], first + (slice + i * sharers) * args_.slice_stride);
       WS_UNROLL
       for (int i = 0; i < kAtOnce * kRun; ++i) sums[i % kRun] += parts[i / kRun][i % kRun];
     }
+    WS_NO_UNROLL
+    for (int distance = owners; distance < 32; distance *= 2) {
+      WS_UNROLL
+      for (Sum& sum : sums) sum += from_lane(sum, lane ^ distance);
+    }
+    if (share > 0 || slices == 0) return;
     if constexpr (C.result.along_rows) {
       WS_UNROLL
       for (int i = 0; i < kRun; ++i)
         if (column + i < args_.result.columns)
-          Scatter<C.input, C.result>(args_.result, batch, row, column + i).finish({sums[i]});
+          Scatter<C.input, C.result>(args_.result, batch, column + i).finish(row, {sums[i]});
     } else {
-      Scatter<C.input, C.result>(args_.result, batch, row, column).finish(sums);
+      Scatter<C.input, C.result>(args_.result, batch, column).finish(row, sums);
     }
   }
 

@@ -102,11 +102,11 @@ class Kernel {
         int t = first + i * kThreads;
         const bool exists = t < args_.inputs;
         const int x = args_.span_w.pop(t), y = args_.span_h.pop(t);
-        Address from = 0;
-        const bool inside = patch.find_input(int(u32(t) * args_.windows.axes[0].dilation), y, x, from) && exists;
+        const auto input = patch.input(int(u32(t) * args_.windows.axes[0].dilation), y, x);
         WS_UNROLL
         for (int c = 0; c < C.channels; ++c)
-          if (inside) held[i][c] = ptx::load_global<Element>(from + c * args_.windows.x_channel_stride);
+          if (input.inside && exists)
+            held[i][c] = ptx::load_global<Element>(input.address + c * args_.windows.x_channel_stride);
       }
       WS_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
@@ -143,9 +143,7 @@ class Kernel {
     WS_UNROLL_BY(2)
     for (int step = 0; step < args_.steps.value - 1; ++step) multiply<false>(sums, corners, step);
     multiply<true>(sums, corners, args_.steps.value - 1);
-    WS_UNROLL
-    for (int i = 0; i < 4; ++i)
-      if (outputs[i] >= 0) finish(sums[i / 2], i % 2, outputs[i]);
+    finish(sums, outputs);
   }
 
   /// Words past the window's last must be zeros: even times a weight of zero, a NaN would spread.
@@ -168,14 +166,20 @@ class Kernel {
     }
   }
 
-  WS_DEVICE void finish(const Sum (&sums)[C.tile_n / 8][4], int half, int row) const {
+  WS_DEVICE void finish(const Sums& sums, const int (&rows)[4]) const {
     WS_UNROLL
     for (int first = 0; first < C.tile_n / 4; first += C.result.vector) {
-      Sum run[C.result.vector];
-      WS_UNROLL
-      for (int i = 0; i < C.result.vector; ++i) run[i] = sums[(first + i) / 2][2 * half + (first + i) % 2];
       const int column = first_filter_ + first / kRun * (4 * kRun) + lane_ % 4 * kRun + first % kRun;
-      if (column < args_.result.columns) Scatter<C.input, C.result>(args_.result, 0, row, column).finish(run);
+      if (column >= args_.result.columns) break;
+      const Scatter<C.input, C.result> scatter(args_.result, 0, column);
+      WS_UNROLL
+      for (int row = 0; row < 4; ++row) {
+        Sum run[C.result.vector];
+        WS_UNROLL
+        for (int i = 0; i < C.result.vector; ++i)
+          run[i] = sums[row / 2][(first + i) / 2][row % 2 * 2 + (first + i) % 2];
+        if (rows[row] >= 0) scatter.finish(rows[row], run);
+      }
     }
   }
 

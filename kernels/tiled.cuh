@@ -20,17 +20,9 @@ class Kernel {
     const int warp = ptx::thread_index() / 32;
     Multiply multiply(warp / C.warps_n, warp % C.warps_n, ptx::thread_index() % 32);
     main_loop(multiply);
-    if constexpr (C.serial) return finish_serially(multiply);
-    WS_NO_UNROLL
-    for (int strip = 0; strip < Multiply::kStrips; ++strip) {
-      ptx::sync_block();
-      // Registers need constant indices; the rest of the loop is kept as one copy.
-      WS_UNROLL
-      for (int i = 0; i < Multiply::kStrips; ++i)
-        if (i == strip) multiply.for_each_run(i, [&](int row, int column, const auto& run) { put(row, column, run); });
-      ptx::sync_block();
-      flush(strip, work_.slice, [&](int row, int column) { return ptx::load_shared<Part>(sum_at(row, column)); });
-    }
+    if constexpr (C.serial) finish_serially(multiply);
+    else if constexpr (kDirect) finish_directly(multiply);
+    else finish_in_strips(multiply);
   }
 
  private:
@@ -39,6 +31,9 @@ class Kernel {
   static constexpr int kThreads = kLayout.threads, kRows = 16 * C.warps_m, kRun = C.result.vector;
   static constexpr int kPart = smaller(kRun, 16 / int(sizeof(Sum)));
   using Part = Pack<Sum, kPart>;
+  /// A thread's sums already come in whole accesses, and there are too few steps for a copy of each to matter.
+  static constexpr bool kDirect =
+      Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
 
   WS_DEVICE void main_loop(Multiply& multiply) const {
     Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
@@ -80,6 +75,30 @@ class Kernel {
     } else {
       ptx::store_shared(sum_at(row, column), run);
     }
+  }
+
+  WS_DEVICE void finish_in_strips(const Multiply& multiply) const {
+    WS_NO_UNROLL
+    for (int strip = 0; strip < Multiply::kStrips; ++strip) {
+      ptx::sync_block();
+      // Registers need constant indices; the rest of the loop is kept as one copy.
+      WS_UNROLL
+      for (int i = 0; i < Multiply::kStrips; ++i)
+        if (i == strip) multiply.for_each_run(i, [&](int row, int column, const auto& run) { put(row, column, run); });
+      ptx::sync_block();
+      flush(strip, work_.slice, [&](int row, int column) { return ptx::load_shared<Part>(sum_at(row, column)); });
+    }
+  }
+
+  WS_DEVICE void finish_directly(const Multiply& multiply) const {
+    const int plane = work_.slice * args_.order.batches.value + work_.batch;
+    WS_UNROLL
+    for (int strip = 0; strip < Multiply::kStrips; ++strip)
+      multiply.for_each_run(strip, [&](int row, int column, const auto& run) {
+        row += work_.tile_m * C.tile_m + strip * kRows, column += work_.tile_n * C.tile_n;
+        if (row < args_.result.rows.size && column < args_.result.columns)
+          Scatter<C.input, C.result>(args_.result, plane, column).finish(row, run.v);
+      });
   }
 
   WS_DEVICE void finish_serially(Multiply& multiply) const {
@@ -126,7 +145,7 @@ class Kernel {
         WS_UNROLL
         for (int e = 0; e < kPart; ++e) sums[first + e] = part.v[e];
       }
-      Scatter<C.input, C.result>(args_.result, plane, first_row + row, first_column + column).finish(sums);
+      Scatter<C.input, C.result>(args_.result, plane, first_column + column).finish(first_row + row, sums);
     }
   }
 

@@ -95,6 +95,41 @@ TEST_P(Kernels, GroupsOnTheCopyEngine) {
   }
 }
 
+TEST_P(Kernels, NchwResults) {
+  for (const char* image : {"h=8 w=8", "h=6 w=6", "h=7 w=7"})
+    for (const char* pin : {"hopper:load=matrix,split=1", "hopper:load=im2col,passes=1"})
+      expect_right(fmt::format("conv f16 n=3 c=32 {} k=72 r=1 s=1 layout=nchw epilogue=bias+residual+relu", image),
+                   pin);
+  expect_right("conv f16 n=2 c=32 h=11 w=12 k=24 r=1 s=1 stride=2 layout=nchw", "hopper");
+}
+
+TEST_P(Kernels, NarrowGroupsOfEachWidth) {
+  if (device().target().sm < 80) GTEST_SKIP() << "they need cp.async";
+  for (const int groups : {96, 48, 24, 12, 6, 3})
+    expect_right(fmt::format("conv f16 n=2 c=96 h=9 w=19 k=96 r=3 s=3 pad=1 groups={} epilogue=bias+relu", groups),
+                 "groups");
+}
+
+TEST_P(Kernels, ZerosInAFilterSpreadNoNanOrInfinity) {
+  if (device().target().sm < 80) GTEST_SKIP() << "groups need cp.async";
+  for (const auto& [channels, groups, pin] :
+       {std::tuple{16, 16, "groups"}, {16, 4, "groups"}, {16, 2, "groups"}, {3, 1, "stem"}}) {
+    const std::string text = fmt::format("conv f16 n=1 c={} h=6 w=9 k=16 r=3 s=3 pad=1 groups={}", channels, groups);
+    Values x(6UL * 9 * channels, 1);
+    x[1] = not_a_number(), x[31 * channels + 2] = infinity(), x.back() = -infinity();
+    const auto y = [&](const char* kernel) {
+      return run_on(device(), request_for(device(), text, kernel),
+                    {{"x", x}, {"w", Values(16 * 9 * channels / groups, 2)}})["y"];
+    };
+    EXPECT_THAT(y(pin), ::testing::Pointwise(::testing::NanSensitiveDoubleEq(), y("simt"))) << text;
+  }
+}
+
+TEST_P(Kernels, ASumInManySlices) {
+  for (const int slices : {9, 50, 200})
+    expect_right("gemm f32 m=7 n=20 k=3200", fmt::format("simt:tile=16x32x16,split={}", slices));
+}
+
 TEST_P(Kernels, ASplitSumInOneKernel) {
   for (const char* family : {"mma", "simt"}) {
     const std::string text = "gemm f16 m=70 n=40 k=500 batch=2 beta=1 epilogue=bias+relu",
@@ -113,13 +148,37 @@ TEST_P(Kernels, PinsAsPyCutlassUsersWriteThem) {
 using LargeProblems = OnGpu;
 
 TEST_F(LargeProblems, PassTheLimitsOfGridsAnd32BitOffsets) {
-  for (const char* text : {"gemm f16 m=8 n=8 k=8 batch=65537", "gemm f32 m=3 n=2 k=5 batch=65537",
-                           "conv bf16 n=1 c=16 d=124 h=1282 w=722 k=16 t=1 r=3 s=3",
+  for (const char* text : {"gemm f16 m=8 n=8 k=8 batch=65535", "gemm f16 m=8 n=8 k=8 batch=65536",
+                           "gemm f16 m=8 n=8 k=8 batch=65537", "conv f16 n=1 c=64 h=5800 w=5800 k=64 r=2 s=2 groups=64",
+                           "gemm f32 m=3 n=2 k=5 batch=65537", "conv bf16 n=1 c=16 d=124 h=1282 w=722 k=16 t=1 r=3 s=3",
                            "conv f16 n=1 c=514 h=2048 w=2048 k=1 r=3 s=3 pad=1 out=f32",
                            "maxpool f16 n=70 c=32 d=100 h=100 w=100 t=5 r=5 s=5 stride=5",
                            "conv f16 n=1 c=8 h=370 w=370 k=8 r=363 s=363"}) {
     const Request request = request_for(device(), text);
     EXPECT_THAT(failures(device(), request.problem, std::vector{propose(request).candidates.front()}), IsEmpty());
+  }
+}
+
+/// Its reference would take five times the memory, so every input is 3, and the ends of each plane are read.
+TEST_F(LargeProblems, OnlyTheOutputIsHuge) {
+  const Request request = request_for(device(), "conv bf16 n=1 c=3 d=24 h=1008 w=1792 k=128 t=3 r=3 s=3 pad=1");
+  const Executable executable(device(), request.problem, propose(request).candidates.front().recipe());
+  EXPECT_EQ(executable.workspace_bytes(), 0);
+  const std::unique_ptr<Queue> queue = device().make_queue();
+  const OperandSet set(device(), *queue, needed_operands(request.problem), 16);
+  for (const Operand& operand : set.operands())
+    queue->set(set.addresses()[operand.slot], operand.is_output() ? 0 : 0x40, operand.span_bytes());
+  executable.run(set.addresses(), queue->stream());
+  constexpr i64 kRowBytes = 2L * 1792 * 128;
+  for (i64 z = 0; z < 24; ++z) {
+    for (const i64 y : {0, 500, 1007}) {
+      const double taps = (z % 23 == 0 ? 2 : 3) * (y % 1007 == 0 ? 2 : 3);
+      Values row(kRowBytes / 2, 27 * 3 * taps);
+      std::fill_n(row.begin(), 128, 27 * 2 * taps), std::fill_n(row.rbegin(), 128, 27 * 2 * taps);
+      ASSERT_TRUE(queue->download(set.addresses()[kOut] + (z * 1008 + y) * kRowBytes, kRowBytes) ==
+                  encode_all(Type::bf16, row))
+          << z << ", " << y;
+    }
   }
 }
 

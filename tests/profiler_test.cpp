@@ -136,7 +136,9 @@ TEST(CutlassNames, APlansNameSelectsItAgain) {
       {"gemm tf32x3 m=16 n=64 k=4096", "split=4,serial=1"},
       {"gemm u8 m=64 n=64 k=64", "simt"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:phases=4"},
-      {"conv f16 n=2 c=64 w=28 k=64 s=3 groups=64 layout=nchw", "direct"}};
+      {"conv f16 n=2 c=64 w=28 k=64 s=3 groups=64 layout=nchw", "direct"},
+      {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups"},
+      {"conv s8 n=2 c=3 h=28 w=28 k=64 r=3 s=3", "stem"}};
   for (const auto& [text, pin] : cases) {
     const warpsmith::Problem problem(text);
     const warpsmith::Plan plan(problem, {.device = warpsmith::kEmulator, .kernel = pin});

@@ -63,6 +63,23 @@ void draw_windows(Problem& p, bool for_hopper) {
   }
 }
 
+/// Few channels, in the image or in each group.
+void narrow_channels(Problem& p) {
+  if (p.kind == Kind::wgrad) p.kind = Kind::fprop;
+  for (Axis& a : p.axes) {
+    if (a.upsample > 1) a.size *= std::exchange(a.upsample, 1);
+    if (a.size > 6 && one_in(8)) a.window = std::min(between(5, 9), (a.padded() - 1) / a.dilation + 1);
+  }
+  if (one_in(2)) {
+    const i64 width = 1 << between(0, 5);
+    p.channels_last = true, p.c = p.k = std::max(width, 8L) * between(1, width < 16 ? 9 : 3), p.groups = p.c / width;
+  } else {
+    if (one_in(4)) p.dtype = among({Type::s8, Type::u8}), p.out = among({Type::s8, Type::s32, Type::f16});
+    p.groups = 1, p.c = between(1, 8), p.k = std::max(extent(100, one_in(2)), 1L);
+    if (p.kind == Kind::dgrad) std::swap(p.c, p.k);
+  }
+}
+
 void draw_epilogue(Problem& p) {
   const auto number = [] { return among({1.0, 2.0, -0.5, 0.3}); };
   p.alpha = number();
@@ -110,6 +127,16 @@ std::string random_hopper_pin(const Problem& problem) {
 
 std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "hopper") return random_hopper_pin(problem);
+  if (family == "groups") {
+    const i64 height = between(1, 16), width = among({8, 16, 16, 32}), chunks = among({1, 2, 3, 4, 4, 6, 8});
+    return fmt::format("groups:tile={}x{}x16,patch={}x{},warps={}x{}x1", height * width, 8 * chunks, height, width,
+                       between(1, 4), chunks);
+  }
+  if (family == "stem") {
+    const i64 height = between(1, 16), width = 4 * between(1, 8);
+    return fmt::format("stem:tile={}x{}x{},patch={}x{},warps={}x1x1", height * width, among({16, 32, 64}),
+                       32 / bytes_of(problem.dtype), height, width, among({2, 4, 8}));
+  }
   const int widest = 16 / bytes_of(problem.dtype),
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
   if (family == "direct" && !problem.is_pool())
@@ -136,6 +163,17 @@ Problem random_problem(bool for_hopper) {
   else draw_windows(p, for_hopper);
   draw_epilogue(p);
   draw_strides(p, for_hopper);
+  validate(p);
+  return p;
+}
+
+Problem random_narrow_problem() {
+  Problem p{.op = Op::conv, .dtype = among({Type::f16, Type::bf16})};
+  p.out = one_in(4) ? among({Type::f32, Type::s8, Type::f64}) : p.dtype;
+  draw_windows(p, false);
+  narrow_channels(p);
+  draw_epilogue(p);
+  draw_strides(p, p.groups > 1);
   validate(p);
   return p;
 }

@@ -227,13 +227,21 @@ TEST_F(Driver, ASplitSumGivesTheSameBitsOnEveryRunAndStream) {
 TEST_F(Driver, EightThreadsOnThreeStreamsGetRightResults) {
   const auto seconds = std::chrono::seconds(std::stoi(environment("WARPSMITH_SOAK_SECONDS").value_or("2")));
   const std::array queues{device().make_queue(), device().make_queue(), device().make_queue()};
+  const std::array others{
+      "conv f16 n=1 c=64 h=9 w=9 k=64 r=3 s=3 pad=1 epilogue=bias+relu", "conv f16 n=1 c=3 h=20 w=20 k=32 r=3 s=3",
+      "conv bf16 n=1 c=32 h=14 w=14 k=32 r=3 s=3 groups=32", "maxpool f16 n=1 c=16 h=9 w=9 r=3 s=3"};
   on_threads(8, [&](int thread) {
     const cuda::ContextScope scope(*device().ordinal());
     const Ones ones(device(), *queues[thread % 3], 24 + 8 * thread, 40 + thread % 2, 512);
     const std::array pins{"", "mma:split=2", "mma:split=4,serial=1", "simt"};
+    const Request other = request_for(device(), others[thread % others.size()]);
+    const Executable executable(device(), other.problem, propose(other).candidates[0].recipe());
+    const Checker checker(device(), *queues[thread % 3], other.problem);
     const auto end = std::chrono::steady_clock::now() + seconds;
-    for (size_t turn = 0; turn < pins.size() || std::chrono::steady_clock::now() < end; ++turn)
+    for (size_t turn = 0; turn < pins.size() || std::chrono::steady_clock::now() < end; ++turn) {
       ASSERT_TRUE(ones.runs_right(options_for(device(), pins[(turn + thread) % pins.size()])));
+      ASSERT_EQ(checker.check(executable), std::nullopt);
+    }
   });
   EXPECT_EQ(warpsmith::memory_use().bytes, 0);
 }

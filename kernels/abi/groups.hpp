@@ -11,7 +11,8 @@ struct Config {
   int patch_h = 0, patch_w = 0, tile_n = 0;  ///< a block's output pixels, and its channels
   int warps_m = 1;                           ///< that share the pixels; a warp takes 8 channels
   int window[3] = {}, stride[3] = {}, dilation[3] = {};
-  int filter_vector = 1;  ///< a filter's channels that move in one access
+  int filter_vector = 1;        ///< a filter's channels that move in one access
+  bool packed_filters = false;  ///< they are [k, t, r, s, c], with no gaps, aligned to 16 bytes
   ResultForm result;
 };
 
@@ -37,7 +38,8 @@ struct Layout {
         row_pitch(phase_w * c.stride[2] * pixel_pitch),
         plane_pitch(span_h * row_pitch),
         taps(c.window[0] * c.window[1] * c.window[2]),
-        filter_pitch((2 * taps * c.group / smaller(2 * c.group, 16) | 1) * smaller(2 * c.group, 16)),
+        filter_pitch(c.group == 1 ? 2 * taps
+                                  : (2 * taps * c.group / smaller(2 * c.group, 16) | 1) * smaller(2 * c.group, 16)),
         filters(c.window[0] * plane_pitch),
         sum_pitch(32 * (chunks | 1)),
         total(larger(filters + c.tile_n * filter_pitch, c.patch_h * c.patch_w * sum_pitch)) {}

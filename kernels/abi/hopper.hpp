@@ -16,7 +16,7 @@ enum class Load : u8 {
 
 /// How warps move the epilogue's tensors themselves, where the copy engine cannot.
 struct ByHand {
-  int vector = 0;                         ///< columns in one access; 0 leaves it to the copy engine
+  int vector = 0;                         ///< neighbours in one access; 0 leaves it to the copy engine
   bool along_rows = false, flat = false;  ///< as in ResultForm
 };
 
@@ -69,6 +69,7 @@ struct Layout {
   int a_bytes, b_bytes, stage_bytes;
   int halo_h, halo_w, patch_bytes;
   int box_row, box_columns, box_bytes, boxes;  ///< `boxes` make up one warp's share of a tile
+  bool transposed;                             ///< a box is stored column by column
   int inputs, copies, planes, warp_staging, maps;
   int patches, staging, barriers, total;
 
@@ -92,6 +93,7 @@ struct Layout {
         box_columns(box_row / bytes_of(c.chain.out)),
         box_bytes(kBoxRows * box_row),
         boxes(blocks_m * c.tile_n / box_columns),
+        transposed(c.by_hand.along_rows && is_half(c.chain.out)),
         inputs(int(c.chain.has(Step::residual)) + int(c.chain.has(Step::gate))),
         copies(c.chain.count(Step::copy)),
         planes(larger(inputs, 1) + copies),  // the result overwrites the first input
@@ -122,6 +124,8 @@ struct Vector {
 struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
+  int step_bytes = 0;               ///< that a step loads, which leaves out the rows of A that no tile has
+  int ahead = 0;                    ///< steps that are fetched into L2 while the previous kernel ends
   Divisor taps;                     ///< steps that each block of channels takes
   int first_tap = 0, tap_step = 1;  ///< a flipped filter is read backwards
   int a_batch = 0, b_batch = 0;     ///< 1, or 0 for an operand that every batch shares

@@ -5,11 +5,10 @@
 namespace ws::packing {
 
 struct Config {
-  int element = 2;            ///< bytes
-  int per_pixel = 8;          ///< elements of a 16-byte chunk that belong to one pixel
-  bool along_pixels = false;  ///< the source's neighbours are pixels, not channels
-  bool repeats = false;       ///< it upsamples
-  bool whole = false;         ///< each chunk is one aligned chunk of the source
+  int element = 2;       ///< bytes
+  int per_pixel = 8;     ///< elements of a 16-byte chunk that belong to one pixel
+  int vector = 1;        ///< of those, the neighbours that come in one access
+  bool repeats = false;  ///< it upsamples
 };
 
 constexpr int kThreads = 256;
@@ -17,9 +16,10 @@ constexpr int kThreads = 256;
 /// The copy is packed [n, d, h, w, c] in 16-byte chunks, with zeros wherever the source has nothing.
 struct Arguments {
   Address from = 0, to = 0;
-  i64 strides[5] = {};            ///< of the source, in bytes
-  int count = 0;                  ///< chunks
-  Divisor d, h, columns, chunks;  ///< a row has `columns` runs of `chunks` chunks; a run is one pixel, or one chunk
+  i64 strides[5] = {};                      ///< of the source, in bytes
+  int count = 0;                            ///< chunks
+  Divisor d, h, columns;                    ///< a column is one pixel, or one chunk
+  Divisor together, apart;                  ///< their product is a column's chunks; so many go to neighbouring threads
   int origin = 0, width = 0, channels = 0;  ///< the source's pixel for the copy's first, and its extents
   Divisor repeats[3];                       ///< of each pixel, along d, h and w
 };

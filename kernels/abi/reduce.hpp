@@ -20,6 +20,7 @@ struct Arguments {
   i64 pitch = 0, slice_stride = 0;
   int slices = 0, count = 0;
   Divisor runs, rows;  ///< runs of columns in a row; rows in a batch
+  Divisor sharers;     ///< lanes that take a run's slices in turn
   Result<Real> result;
 };
 

@@ -18,17 +18,23 @@ struct Config {
   bool serial = false;  ///< of the blocks that split a sum, the last to finish adds it up
 };
 
-/// One operand's part of a stage. Rows are padded by 16 bytes, which puts eight in a row in different banks.
+/// One operand's part of a stage. Rows are padded by what a row gives to one access, which spreads them over the banks.
 struct SharedTile {
   bool along_depth;
   int element, pitch, bytes;
 
-  /// FMAs want neighbours in m or n. mma.sync wants them in k, but ldmatrix can transpose 16-bit values.
+  /// Only a tile that lies as its source does can be copied asynchronously. But ldmatrix transposes only 16-bit values,
+  /// and FMAs take narrower values than 32 bits only along m or n.
   WS_INLINE constexpr SharedTile(const Config& c, const SourceForm& form, int extent)
-      : along_depth(c.tensor_cores && (form.along_depth || !is_half(c.input))),
+      : along_depth(c.tensor_cores ? form.along_depth || !(is_half(c.input) || c.input == Type::f64)
+                                   : form.along_depth && bytes_of(c.input) >= 4),
         element(bytes_of(c.input)),
-        pitch((along_depth ? c.tile_k : extent) * element + 16),
+        pitch((along_depth ? c.tile_k : extent) * element + (c.tensor_cores && c.input == Type::f64 ? 32 : 16)),
         bytes(pitch * (along_depth ? extent : c.tile_k)) {}
+
+  WS_INLINE constexpr u32 offset(int outer, int depth) const {
+    return along_depth ? outer * pitch + depth * element : depth * pitch + outer * element;
+  }
 };
 
 struct Layout {

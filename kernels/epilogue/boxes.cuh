@@ -162,7 +162,7 @@ class BoxEpilogue {
   }
 
   WS_DEVICE void wait_for_fetch() {
-    if constexpr (kByHand) return ptx::sync_warp();
+    if constexpr (kByHand) return BoxByHand<C>::wait();
     ptx::mbarrier_wait(barrier_, parity_);
     parity_ ^= 1;
   }
@@ -217,7 +217,7 @@ class BoxEpilogue {
   u32& parity_;
   Corner corner_;
   int column_, batch_;
-  Fragments<C.chain.out, kLayout.box_row> fragments_;
+  Fragments<C.chain.out, kLayout.box_row, kLayout.transposed> fragments_;
   Columns bias_, scale_;
   Bits<C.chain.vectors> row_bias_[2][kBlocks];
 };

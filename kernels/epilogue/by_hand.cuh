@@ -9,56 +9,87 @@ namespace ws::hopper {
 template <Config C>
 class BoxByHand {
  public:
-  /// `at` is the box's column, row and batch.
+  /// `at` is the box's column, row and batch. A lane keeps its place along the tensor's contiguous direction.
   WS_DEVICE BoxByHand(const Params& p, const TensorMap& slot, u32 box, const int (&at)[3], int lane)
-      : p_(p), sheet_(reinterpret_cast<const HandSheet&>(slot)), box_(box), at_(at), lane_(lane) {}
+      : sheet_(reinterpret_cast<const HandSheet&>(slot)),
+        box_(box),
+        row_(kAlongRows ? lane % kLanes * kRun : lane / kLanes),
+        column_(kAlongRows ? lane / kLanes : lane % kLanes * kRun),
+        first_row_(at[1] + row_),
+        rows_left_(p.m - first_row_),
+        columns_left_(p.n - at[0] - column_),
+        first_(sheet_.view.address + at[2] * sheet_.view.batch + (at[0] + column_) * sheet_.view.column +
+               (kEven ? row_offset(0) : 0)) {}
 
+  /// Starts the loads, which `wait` ends.
   WS_DEVICE void load() const {
     WS_NO_UNROLL
     for (int first = 0; first < kTurns; first += kAtOnce) {
       Run runs[kAtOnce] = {};  // loaded together, so that their latencies overlap
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i)
-        if (is_inside(first + i)) runs[i] = ptx::load_global<Run>(global(first + i));
+      for (int i = 0; i < kAtOnce; ++i) {
+        const int turn = first + i;
+        if constexpr (kAsync) ptx::copy_async<sizeof(Run)>(shared(turn), global(turn), is_inside(turn));
+        else if (is_inside(turn)) runs[i] = ptx::load_global<Run>(global(turn));
+      }
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) ptx::store_shared(shared(first + i), runs[i]);
+      for (int i = 0; !kAsync && i < kAtOnce; ++i) ptx::store_shared(shared(first + i), runs[i]);
     }
   }
 
+  WS_DEVICE static void wait() {
+    if constexpr (kAsync) ptx::copy_async_commit(), ptx::copy_async_wait<0>();
+    ptx::sync_warp();
+  }
+
   WS_DEVICE void store() const {
-    WS_UNROLL_BY(kAtOnce)
-    for (int turn = 0; turn < kTurns; ++turn)
-      if (is_inside(turn)) ptx::store_global(global(turn), ptx::load_shared<Run>(shared(turn)));
+    constexpr int kBatch = smaller(kTurns, sizeof(Run) > 4 ? 4 : 8);
+    WS_NO_UNROLL
+    for (int first = 0; first < kTurns; first += kBatch) {
+      Run runs[kBatch];
+      WS_UNROLL
+      for (int i = 0; i < kBatch; ++i) runs[i] = ptx::load_shared<Run>(shared(first + i));
+      WS_UNROLL
+      for (int i = 0; i < kBatch; ++i)
+        if (is_inside(first + i)) ptx::store_global(global(first + i), runs[i]);
+    }
   }
 
  private:
   static constexpr Layout kLayout{C};
-  static constexpr int kElement = bytes_of(C.chain.out), kRun = C.by_hand.vector, kAcross = kLayout.box_columns / kRun;
-  static constexpr int kTurns = kBoxRows * kAcross / 32, kAtOnce = smaller(kTurns, kRun*kElement > 4 ? 2 : 8);
+  static constexpr bool kAlongRows = C.by_hand.along_rows, kEven = kAlongRows || C.by_hand.flat;
+  static constexpr int kElement = bytes_of(C.chain.out), kRun = C.by_hand.vector, kColumns = kLayout.box_columns;
   using Run = Pack<Bits<C.chain.out>, kRun>;
+  static constexpr bool kAsync = sizeof(Run) >= 4;
 
-  // Neighbouring lanes take neighbours in memory.
-  WS_DEVICE int row(int turn) const { return C.by_hand.along_rows ? lane_ % kBoxRows : (32 * turn + lane_) / kAcross; }
-  WS_DEVICE int column(int turn) const {
-    return kRun * (C.by_hand.along_rows ? (32 * turn + lane_) / kBoxRows : (32 * turn + lane_) % kAcross);
-  }
+  // A row of over 32 runs takes several turns.
+  static constexpr int kAcross = (kAlongRows ? kBoxRows : kColumns) / kRun, kLanes = smaller(kAcross, 32);
+  static constexpr int kLaps = kAcross / kLanes, kLines = 32 / kLanes;
+  static constexpr int kTurns = kBoxRows * kColumns / kRun / 32, kAtOnce = smaller(kTurns, kAsync ? 4 : kEven ? 16 : 8);
 
-  WS_DEVICE bool is_inside(int turn) const { return at_[1] + row(turn) < p_.m && at_[0] + column(turn) < p_.n; }
+  WS_DEVICE static int rows_on(u32 turn) { return kAlongRows ? 0 : int(turn / kLaps * kLines); }
+  WS_DEVICE static int columns_on(u32 turn) { return int(kAlongRows ? turn * kLines : turn % kLaps * 32 * kRun); }
+
+  WS_DEVICE bool is_inside(int turn) const { return rows_on(turn) < rows_left_ && columns_on(turn) < columns_left_; }
   WS_DEVICE u32 shared(int turn) const {
-    return box_ + swizzled(row(turn) * kLayout.box_row + column(turn) * kElement, kLayout.box_row);
+    const int row = row_ + rows_on(turn), column = column_ + columns_on(turn);
+    if constexpr (kLayout.transposed) return box_ + swizzled((column * kBoxRows + row) * kElement, kBoxRows * kElement);
+    else return box_ + swizzled(row * kLayout.box_row + column * kElement, kLayout.box_row);
+  }
+  WS_DEVICE i64 row_offset(int rows) const {
+    int digits[4];
+    sheet_.rows.template split<C.by_hand.flat>(first_row_ + rows, digits);
+    return dot(digits, sheet_.view.rows);
   }
   WS_DEVICE Address global(int turn) const {
-    const View& view = sheet_.view;
-    int digits[4];
-    sheet_.rows.template split<C.by_hand.flat>(at_[1] + row(turn), digits);
-    return view.address + at_[2] * view.batch + dot(digits, view.rows) + (at_[0] + column(turn)) * view.column;
+    return first_ + columns_on(turn) * sheet_.view.column +
+           (kEven ? rows_on(turn) * sheet_.view.rows[3] : row_offset(rows_on(turn)));
   }
 
-  const Params& p_;
   const HandSheet& sheet_;
   u32 box_;
-  const int (&at_)[3];
-  int lane_;
+  int row_, column_, first_row_, rows_left_, columns_left_;
+  Address first_;
 };
 
 }  // namespace ws::hopper

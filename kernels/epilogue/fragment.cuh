@@ -6,18 +6,19 @@
 
 namespace ws {
 
-template <Type T, int RowBytes>
+/// A `Transposed` box, of 16-bit values, has a row of 32 bytes for each column.
+template <Type T, int RowBytes, bool Transposed>
 class Fragments {
  public:
   WS_DEVICE explicit Fragments(int lane)
-      : offset_(swizzled(
-            is_half(T) ? lane % 16 * RowBytes + lane / 16 * 16 : lane / 4 * RowBytes + lane % 4 * 2 * bytes_of(T),
-            RowBytes)) {}
+      : offset_(Transposed   ? swizzled((lane / 16 * 8 + lane % 8) * 32 + lane / 8 % 2 * 16, 32)
+                : is_half(T) ? swizzled(lane % 16 * RowBytes + lane / 16 * 16, RowBytes)
+                             : swizzled(lane / 4 * RowBytes + lane % 4 * 2 * bytes_of(T), RowBytes)) {}
 
   WS_DEVICE void read(float (&v)[8], u32 box, int column) const {
     if constexpr (is_half(T)) {
       u32 pairs[4];
-      ptx::load_matrices(pairs, at(box, column));
+      ptx::load_matrices<Transposed>(pairs, at(box, column));
       WS_UNROLL
       for (int i = 0; i < 4; ++i) v[2 * i] = ptx::unpack<T, 0>(pairs[i]), v[2 * i + 1] = ptx::unpack<T, 1>(pairs[i]);
     } else {
@@ -35,7 +36,7 @@ class Fragments {
       u32 pairs[4];
       WS_UNROLL
       for (int i = 0; i < 4; ++i) pairs[i] = ptx::pack<T>(v[2 * i], v[2 * i + 1]);
-      ptx::store_matrices(at(box, column), pairs);
+      ptx::store_matrices<Transposed>(at(box, column), pairs);
     } else {
       const auto bits = [&](int i) { return as_bits ? Bits<T>(bit_cast<u32>(v[i])) : narrow<T>(v[i]); };
       WS_UNROLL
@@ -45,7 +46,9 @@ class Fragments {
   }
 
  private:
-  WS_DEVICE u32 at(u32 box, int column) const { return box + (offset_ ^ column * bytes_of(T)); }
+  WS_DEVICE u32 at(u32 box, int column) const {
+    return box + (Transposed ? offset_ + 32 * column : offset_ ^ column * bytes_of(T));
+  }
   WS_DEVICE u32 pair_at(u32 box, int column, int i) const { return at(box + i % 2 * 8 * RowBytes, column + i / 2 * 8); }
 
   u32 offset_;

@@ -1,4 +1,4 @@
-// The epilogue for tensors with any strides: a thread finishes a run of neighbouring columns in one row.
+// The epilogue for tensors with any strides: a thread finishes a run of neighbouring columns, in one row or several.
 #pragma once
 #include "abi/views.hpp"
 #include "element.cuh"
@@ -13,54 +13,74 @@ class Scatter {
   using Sum = SumOf<Input>;
   static constexpr int kRun = F.vector;
 
-  WS_DEVICE Scatter(const Result<Real>& result, int batch, int row, int column)
+  /// Loads what the rows share.
+  WS_DEVICE Scatter(const Result<Real>& result, int batch, int column)
       : result_(result), batch_(batch), column_(column) {
-    result.rows.template split<F.flat>(row, digits_);
+    if constexpr (F.chain.has(Step::bias)) load_run<F.chain.vectors>(bias_, top(Step::bias));
+    if constexpr (F.chain.has(Step::scale)) load_run<F.chain.vectors>(scale_, top(Step::scale));
   }
 
-  WS_DEVICE void finish(const Sum (&sums)[kRun]) const {
+  WS_DEVICE void finish(int index, const Sum (&sums)[kRun]) const {
+    Row row{*this};
+    result_.rows.template split<F.flat>(index, row.digits);
     const Scalars<Real>& scalars = result_.scalars;
     if constexpr (is_integer(Input) && F.chain.out == Type::s32 && F.chain.size == 0) {
       // f32 would drop the low bits of a sum past 2^24.
-      if (scalars.alpha == 1 && scalars.beta == 0) return store_run<Type::s32>(at(result_.out), sums);
+      if (scalars.alpha == 1 && scalars.beta == 0) return store_run<Type::s32>(row.at(result_.out), sums);
     }
     Real v[kRun];
     WS_UNROLL
     for (int i = 0; i < kRun; ++i) v[i] = scalars.alpha * Real(sums[i]);
     if (scalars.beta != 0) {
       Real c[kRun];
-      load_run<F.chain.out>(c, at(result_.c));
+      load_run<F.chain.out>(c, row.at(result_.c));
       WS_UNROLL
       for (int i = 0; i < kRun; ++i) v[i] += scalars.beta * c[i];
     }
-    apply_steps<F.chain>(v, scalars, *this);
-    store_run<F.chain.out>(at(result_.out), v);
-  }
-
-  template <Step S>
-  WS_DEVICE void read(Real (&u)[kRun]) const {
-    const Address from = at(result_.reads[int(S)]);
-    if constexpr (S == Step::row_bias) {
-      const Real value = widen<F.chain.vectors, Real>(ptx::load_global<Bits<F.chain.vectors>>(from));
-      WS_UNROLL
-      for (Real& each : u) each = value;
-    } else {
-      load_run<F.chain.type_of(S)>(u, from);
-    }
-  }
-
-  template <int Index>
-  WS_DEVICE void copy(const Real (&u)[kRun]) const {
-    store_run<F.chain.out>(at(result_.copies[Index]), u);
+    apply_steps<F.chain>(v, scalars, row);
+    store_run<F.chain.out>(row.at(result_.out), v);
   }
 
  private:
-  WS_DEVICE Address at(const View& view) const {
-    return view.address + batch_ * view.batch + dot(digits_, view.rows) + column_ * view.column;
+  struct Row {
+    const Scatter& self;
+    int digits[4];
+
+    WS_DEVICE Address at(const View& view) const {
+      return self.top(view, F.chain.out) + (F.flat ? u64(u32(digits[3])) * view.rows[3] : dot(digits, view.rows));
+    }
+
+    template <Step S>
+    WS_DEVICE void read(Real (&u)[kRun]) const {
+      const View& view = self.result_.reads[int(S)];
+      if constexpr (S == Step::row_bias) {
+        const Real value = widen<F.chain.vectors, Real>(
+            ptx::load_global<Bits<F.chain.vectors>>(view.address + self.batch_ * view.batch + dot(digits, view.rows)));
+        WS_UNROLL
+        for (Real& each : u) each = value;
+      } else if constexpr (S == Step::bias || S == Step::scale) {
+        WS_UNROLL
+        for (int i = 0; i < kRun; ++i) u[i] = (S == Step::bias ? self.bias_ : self.scale_)[i];
+      } else {
+        load_run<F.chain.out>(u, at(view));
+      }
+    }
+
+    template <int Index>
+    WS_DEVICE void copy(const Real (&u)[kRun]) const {
+      store_run<F.chain.out>(at(self.result_.copies[Index]), u);
+    }
+  };
+
+  /// The run's place in the first row.
+  WS_DEVICE Address top(const View& view, Type type) const {
+    return view.address + u64(batch_) * view.batch + u64(column_) * (kRun > 1 ? bytes_of(type) : view.column);
   }
+  WS_DEVICE Address top(Step vector) const { return top(result_.reads[int(vector)], F.chain.vectors); }
 
   const Result<Real>& result_;
-  int batch_, column_, digits_[4] = {};
+  u32 batch_, column_;
+  Real bias_[kRun], scale_[kRun];
 };
 
 }  // namespace ws

@@ -95,8 +95,8 @@ class Gather {
     return kSlow % kRows == 0 || (kAlongDepth ? outer_at(i) : depth_at(j)) < kSlow;
   }
   WS_DEVICE u32 offset(int i, int j) const {
-    return kStoredAlongDepth ? outer_at(i) * kPitch + depth_at(j) * kElement
-                             : depth_at(j) * kPitch + outer_at(i) * kElement;
+    constexpr SharedTile kStored = kTile;
+    return kStored.offset(outer_at(i), depth_at(j));
   }
 
   /// Whether the element exists, and where.

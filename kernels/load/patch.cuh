@@ -15,20 +15,18 @@ class OutputPatch {
         z_(windows.axes[0].pieces.pop(index)),
         image_(windows.x + index * windows.image_stride) {}
 
-  /// Whether the input at this distance from the first window's corner is inside the image, and where it is.
-  WS_DEVICE bool find_input(int z, int y, int x, Address& address) const {
-    const int first[3] = {z_, y_, x_}, distance[3] = {z, y, x};
-    bool inside = true;
-    address = image_;
-    WS_UNROLL
-    for (int i = 0; i < 3; ++i) {
-      const WindowAxis& axis = windows_.axes[i];
-      const u32 position = u32(first[i]) * axis.stride + axis.origin + distance[i];
-      inside = inside && position < u32(axis.size);
-      address += u64(position) * axis.x_stride;
-    }
-    return inside;
+  struct Input {
+    Address address;
+    bool inside;
+  };
+  /// The input so far along an axis from the first window's corner, and elsewhere as `from`.
+  WS_DEVICE Input along(int index, int distance, Input from) const {
+    const WindowAxis& axis = windows_.axes[index];
+    const u32 position = u32(index == 0 ? z_ : index == 1 ? y_ : x_) * axis.stride + axis.origin + distance;
+    return {from.address + u64(position) * axis.x_stride, from.inside && position < u32(axis.size)};
   }
+  WS_DEVICE Input image() const { return {image_, true}; }
+  WS_DEVICE Input input(int z, int y, int x) const { return along(2, x, along(1, y, along(0, z, image()))); }
 
   WS_DEVICE bool has_output(int y, int x) const {
     return y_ + y < windows_.axes[1].outputs && x_ + x < windows_.axes[2].outputs;

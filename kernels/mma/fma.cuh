@@ -1,4 +1,5 @@
-// A warp's share of a tile in ordinary multiply-adds. Of every 16 x 32 sums, a lane holds a square of 4 x 4.
+// A warp's share of a tile in ordinary multiply-adds. Of every 16 x 32 sums, a lane holds 4 x 4: neighbours where an
+// operand's neighbours in shared memory are rows (or columns), and else interleaved, so that lanes share no bank.
 #pragma once
 #include "abi/tiled.hpp"
 #include "element.cuh"
@@ -7,26 +8,26 @@ namespace ws::tiled {
 
 template <Config C>
 class WarpFma {
+  static constexpr Layout kLayout{C};
+  static constexpr bool kADeep = kLayout.a.along_depth, kBDeep = kLayout.b.along_depth;
+
  public:
   using Sum = SumOf<C.input>;
-  static constexpr int kStrips = C.tile_m / (16 * C.warps_m);
+  static constexpr int kStrips = C.tile_m / (16 * C.warps_m), kRun = kBDeep ? 1 : 16 / int(sizeof(Sum));
 
   WS_DEVICE WarpFma(int warp_m, int warp_n, int lane)
-      : row_(16 * warp_m + lane / 8 * 4), column_(kSquares * 32 * warp_n + lane % 8 * 4) {}
+      : row_(16 * warp_m + lane / 8 * (kADeep ? 1 : 4)), column_(kColumns * 8 * warp_n + lane % 8 * (kBDeep ? 1 : 4)) {}
 
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
-    constexpr Layout kLayout{C};
     WS_UNROLL
-    for (int k = 0; k < C.tile_k; ++k) {
-      Sum a[kStrips][4], b[kSquares][4];
+    for (int k = 0; k < C.tile_k; k += kDepth) {
+      Sum a[kDepth][kRows], b[kDepth][kColumns];
+      load<true>(a, a_tile, k);
+      load<false>(b, b_tile, k);
       WS_UNROLL
-      for (int i = 0; i < kStrips; ++i) load(a[i], a_tile + k * kLayout.a.pitch, row_ + 16 * C.warps_m * i);
-      WS_UNROLL
-      for (int j = 0; j < kSquares; ++j) load(b[j], b_tile + k * kLayout.b.pitch, column_ + 32 * j);
-      WS_UNROLL
-      for (int i = 0; i < 4 * kStrips; ++i) {
+      for (int i = 0; i < kDepth * kRows; ++i) {
         WS_UNROLL
-        for (int j = 0; j < 4 * kSquares; ++j) sums_[i][j] += a[i / 4][i % 4] * b[j / 4][j % 4];
+        for (int j = 0; j < kColumns; ++j) sums_[i % kRows][j] += a[i / kRows][i % kRows] * b[i / kRows][j];
       }
     }
   }
@@ -37,29 +38,43 @@ class WarpFma {
     WS_UNROLL
     for (int i = 0; i < 4; ++i) {
       WS_UNROLL
-      for (int j = 0; j < 4 * kSquares; j += kRun) {
+      for (int j = 0; j < kColumns; j += kRun) {
         Pack<Sum, kRun> run;
         WS_UNROLL
         for (int e = 0; e < kRun; ++e) run.v[e] = sums_[4 * strip + i][j + e];
-        put(row_ + i, column_ + j / 4 * 32 + j % 4, run);
+        put(place<true>(i), place<false>(j), run);
       }
     }
   }
 
  private:
-  static constexpr int kSquares = C.tile_n / (32 * C.warps_n), kRun = 16 / int(sizeof(Sum));
+  static constexpr int kRows = 4 * kStrips, kColumns = C.tile_n / (8 * C.warps_n);
+  static constexpr int kVector = 16 / int(sizeof(Sum)), kDepth = kADeep || kBDeep ? kVector : 1;
 
-  WS_DEVICE static void load(Sum (&values)[4], u32 row, int first) {
+  /// The tile's row, or column, that is this lane's `index`th.
+  template <bool IsA>
+  WS_DEVICE int place(int index) const {
+    if constexpr (IsA) return row_ + index / 4 * 16 * C.warps_m + index % 4 * (kADeep ? 4 : 1);
+    else return column_ + index / 4 * 32 + index % 4 * (kBDeep ? 8 : 1);
+  }
+
+  template <bool IsA, int Count>
+  WS_DEVICE void load(Sum (&values)[kDepth][Count], u32 tile, int k) const {
+    constexpr SharedTile kTile = IsA ? kLayout.a : kLayout.b;
     WS_UNROLL
-    for (int i = 0; i < 4; i += kRun) {
-      const auto bits = ptx::load_shared<Pack<Bits<C.input>, kRun>>(row + (first + i) * bytes_of(C.input));
+    for (int i = 0; i < kDepth * Count; i += kVector) {
+      const int depth = kTile.along_depth ? 0 : i / Count, index = kTile.along_depth ? i / kVector : i % Count;
+      const auto bits =
+          ptx::load_shared<Pack<Bits<C.input>, kVector>>(tile + kTile.offset(place<IsA>(index), k + depth));
       WS_UNROLL
-      for (int e = 0; e < kRun; ++e) values[i + e] = widen<C.input, Sum>(bits.v[e]);
+      for (int e = 0; e < kVector; ++e)
+        (kTile.along_depth ? values[e % kDepth][index] : values[depth][(index + e) % Count]) =
+            widen<C.input, Sum>(bits.v[e]);
     }
   }
 
   int row_, column_;
-  Sum sums_[4 * kStrips][4 * kSquares] = {};
+  Sum sums_[kRows][kColumns] = {};
 };
 
 }  // namespace ws::tiled

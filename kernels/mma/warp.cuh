@@ -10,7 +10,7 @@ template <Config C>
 class WarpMma {
  public:
   using Sum = SumOf<C.input>;
-  static constexpr int kStrips = C.tile_m / (16 * C.warps_m);
+  static constexpr int kStrips = C.tile_m / (16 * C.warps_m), kRun = 2;
 
   WS_DEVICE WarpMma(int warp_m, int warp_n, int lane) : row_(16 * warp_m), column_(kWidth * warp_n), lane_(lane) {}
 
@@ -59,8 +59,7 @@ class WarpMma {
     if constexpr (C.input == Type::f64) {
       WS_UNROLL
       for (int i = 0; i < 2; ++i) {
-        const auto v = ptx::load_shared<Pack<u32, 2>>(tile + (first + lane_ / 4 + 8 * i) * kTile.pitch +
-                                                      (k + lane_ % 4) * kElement);
+        const auto v = ptx::load_shared<Pack<u32, 2>>(tile + kTile.offset(first + lane_ / 4 + 8 * i, k + lane_ % 4));
         f.main[2 * i] = v.v[0], f.main[2 * i + 1] = v.v[1];
       }
     } else if constexpr (kTile.along_depth) {

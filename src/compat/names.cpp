@@ -175,7 +175,7 @@ Pin exact_pin(Reader& reader, Name& name) {
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
   for (std::string field;
-       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes swap phases", "_"))
+       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes phases", "_"))
             .empty();) {
     const std::array<int, 3> values = reader.triple("");
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
@@ -196,7 +196,7 @@ std::string own_fields(const Pin& kernel) {
     const bool elsewhere = std::string_view(" load tile teams cluster stages instruction alignment ")
                                .find(fmt::format(" {} ", sides[0])) != std::string_view::npos;
     if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "serial" || sides[0] == "passes" ||
-                       sides[0] == "swap" || sides[0] == "phases"))
+                       sides[0] == "phases"))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;

@@ -47,6 +47,9 @@ Config config_for(const Product& product) {
   for (const i64 bytes : {b.offset, b.batch_stride, b.outer.strides[3], 2L * c.group}) alignment.add(bytes);
   alignment.add(b.depth, 3);
   c.filter_vector = std::min(alignment.elements(2), 8);
+  c.packed_filters = product.align >= 16 && b.offset == 0 && (product.k == 1 || b.depth.single_stride() == 2) &&
+                     (c.group == 1 || b.outer.strides[3] == 2 * product.k) &&
+                     (product.groups == 1 || b.batch_stride == 2 * product.k * c.group);
   return c;
 }
 
@@ -84,21 +87,28 @@ int instructions_per_row(const Config& c) {
   return ceil_div(c.window[0] * c.window[2] * ceil_div(c.group, 8), 2) * c.window[1];
 }
 
+/// What a thread is held to. Left free, the compiler would fetch every row at once, and fewer blocks would fit.
+int registers(const Config& c) {
+  const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16;
+  return round_up(std::max(4 * Layout(c).rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
+}
+
 /// Times are in a multiprocessor's clocks until the last line.
 double estimate_us(const Product& product, const Config& c, const Target& target) {
   const Layout layout(c);
   const double warps = layout.threads / 32.0, pairs = double(instructions_per_row(c)) / c.window[1];
   const double loads = c.window[0] * layout.span_h * layout.span_w * layout.chunks / 32.0;
-  const double filters = c.tile_n * double(product.k) / c.filter_vector / 32, runs = warps * layout.rows / 2;
+  const double filters = c.tile_n * double(product.k) / (c.packed_filters ? 8 : c.filter_vector) / 32,
+               runs = warps * layout.rows / 2;
   const double fetched = span_of(layout.rows, c.window[1], c.stride[1], c.dilation[1]);
   const double multiplies = warps * instructions_per_row(c) * layout.rows;
   const double shared = warps * pairs * (4 * fetched + 2 * c.window[1]) + (c.tile_n < 32 ? 16 : 10) * loads + 24 * runs;
-  const double issued = 25 * (loads + filters) + multiplies + warps * (120 + pairs * (fetched + 12 * c.window[1])) +
-                        runs * (60 + 12 * c.result.chain.size) * (1 + 2.0 / c.result.vector);
+  const double issued = 10 * loads + 25 * filters + multiplies + warps * (220 + pairs * (fetched + 12 * c.window[1])) +
+                        runs * (40 + 8 * c.result.chain.size) * (1 + 2.0 / c.result.vector);
   const double busy = std::hypot(std::max(multiplies * 3300 / target.tensor_rate(c.input), shared), issued / 4);
   const double alone = 1800 + (2 * issued + 6 * multiplies) / warps;
   const auto blocks = double(ceil_div<i64>(blocks_of(product, c), target.multiprocessors));
-  const double resident = target.resident_blocks(layout.threads, 4 * layout.rows + 2 * c.window[1] + 32, layout.total);
+  const double resident = target.resident_blocks(layout.threads, registers(c), layout.total);
   const double clocks = std::hypot(blocks * busy, std::max(blocks / resident, 1.0) * alone);
   return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * product.bytes / target.sustained_gbps());
 }
@@ -115,13 +125,14 @@ Recipe make_recipe(const Product& product, const Config& c) {
       .entry = fmt::format("groups_{}_{}x{}x{}", name_of(c.input), c.patch_h, c.patch_w, c.tile_n),
       .includes = {"groups.cuh"},
       .space = "groups",
-      .config =
-          fmt::format(".input = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
-                      "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {},\n"
-                      "    .result = {}",
-                      spell(c.input), c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
-                      fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, spell(c.result)),
-      .threads = layout.threads};
+      .config = fmt::format(
+          ".input = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
+          "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {}, .packed_filters = {},\n"
+          "    .result = {}",
+          spell(c.input), c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
+          fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result)),
+      .threads = layout.threads,
+      .resident = std::max(65536 / (layout.threads * registers(c)), 1)};
   return {{pass.finish(text.source(), {blocks, layout.threads, 1, layout.total})}};
 }
 

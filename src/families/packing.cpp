@@ -80,7 +80,14 @@ void Packing::use_filter(const std::array<i64, 5>& strides) {
   std::copy(strides.begin() + 1, strides.end(), product_.b.depth.strides.begin());
 }
 
-void Packing::pack_image() { use_image(add(product_.a, image_copy())); }
+void Packing::pack_image() {
+  // A window of one pixel reads nothing between its steps.
+  for (Slide& s : product_.slides)
+    if (s.taps == 1 && s.origin == 0 && s.factor == 1 && (s.outputs - 1) * s.stride < s.size)
+      s.size = s.outputs, s.pixel_stride *= std::exchange(s.stride, 1);
+  use_image(add(product_.a, image_copy()));
+}
+
 void Packing::pack_filter() { use_filter(add(product_.b, filter_copy())); }
 
 bool Packing::can_fold_rows() const {
@@ -105,17 +112,28 @@ void Packing::fold_rows() {
   w = {.size = w.outputs, .outputs = w.outputs, .pixel_stride = w.stride * w.pixel_stride};
 }
 
+void Packing::join_rows(Copy& copy, int element) {
+  auto &extents = copy.extents, &strides = copy.strides;
+  if (copy.origin != 0 || copy.width != extents[3] || copy.channels * element % 16 != 0 ||
+      copy.repeats != std::array<i64, 3>{1, 1, 1})
+    return;
+  for (int axis = 2; axis > 0 && (extents[axis] == 1 || strides[axis] == extents[3] * strides[3]); --axis)
+    copy.width = extents[3] *= std::exchange(extents[axis], 1);
+}
+
 std::vector<Pass> Packing::passes() const {
   const int element = bytes_of(product_.input);
   std::vector<Pass> passes;
-  for (const Copy& copy : copies_) {
+  for (Copy copy : copies_) {
+    join_rows(copy, element);
     const i64 per_pixel = std::min<i64>(copy.channels, 16 / element), chunks = ceil_div(copy.channels * element, 16L);
-    const bool along_pixels = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4];
+    // Where the source's neighbours are pixels, a warp reads 16 of them and still writes whole sectors.
+    const i64 together = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4] ? 2 - chunks % 2 : chunks;
     const bool repeats = copy.repeats != std::array<i64, 3>{1, 1, 1};
     Alignment alignment(copy.strides[4] == element ? product_.align : element);
     alignment.add(copy.extents[4] * element);
     for (size_t i = 0; i < 4; ++i) alignment.add(copy.extents[i] > 1 ? copy.strides[i] : 0);
-    const bool whole = alignment.elements(1) == 16 && per_pixel * element == 16;
+    const i64 vector = std::min<i64>(alignment.elements(element), per_pixel);
     PassBuilder<packing::Arguments> pass;
     packing::Arguments& args =
         pass.arguments = {.to = Address(copy.base),
@@ -123,7 +141,8 @@ std::vector<Pass> Packing::passes() const {
                           .d = Divisor::of(copy.extents[1]),
                           .h = Divisor::of(copy.extents[2]),
                           .columns = Divisor::of(ceil_div(copy.width * per_pixel * element, 16L)),
-                          .chunks = Divisor::of(chunks),
+                          .together = Divisor::of(together),
+                          .apart = Divisor::of(chunks / together),
                           .origin = int(copy.origin),
                           .width = int(copy.extents[3]),
                           .channels = int(copy.extents[4])};
@@ -131,13 +150,12 @@ std::vector<Pass> Packing::passes() const {
     std::transform(copy.repeats.begin(), copy.repeats.end(), args.repeats, Divisor::of);
     pass.bind(args.from, copy.slot);
     pass.bind(args.to, kWorkspace);
-    const KernelText text{
-        .entry = "pack_operand",
-        .includes = {"packing.cuh"},
-        .space = "packing",
-        .config = fmt::format(".element = {}, .per_pixel = {}, .along_pixels = {}, .repeats = {}, .whole = {}", element,
-                              per_pixel, along_pixels, repeats, whole),
-        .threads = packing::kThreads};
+    const KernelText text{.entry = "pack_operand",
+                          .includes = {"packing.cuh"},
+                          .space = "packing",
+                          .config = fmt::format(".element = {}, .per_pixel = {}, .vector = {}, .repeats = {}", element,
+                                                per_pixel, vector, repeats),
+                          .threads = packing::kThreads};
     passes.push_back(pass.finish(text.source(), {ceil_div(args.count, packing::kThreads), packing::kThreads}));
   }
   return passes;

@@ -41,6 +41,8 @@ class Packing {
 
   /// Points the factor at the copy, and returns the copy's strides.
   std::array<i64, 5> add(Factor& factor, Copy copy);
+  /// Rows that follow each other become one, which a warp reads in longer runs.
+  static void join_rows(Copy& copy, int element);
   Copy image_copy() const;
   Copy filter_copy() const;
   i64 whole_chunks(i64 elements) const { return round_up<i64>(elements, 16 / bytes_of(product_.input)); }

@@ -17,6 +17,15 @@ size_t workspace_bytes(const Product& product, i64 slices, bool two_passes) {
 /// The count that is left once the steps are dealt out evenly, with no slice empty.
 i64 even_slices(i64 steps, i64 slices) { return steps == 0 ? 1 : ceil_div(steps, ceil_div(steps, slices)); }
 
+/// A thread has 8 loads in flight, so lanes share the slices of a small result rather than wait for them in turn.
+i64 sharers_of(const Product& product, i64 slices) {
+  constexpr i64 kEnoughSums = 1 << 19;
+  i64 sharers = 1;
+  while (sharers < 32 && 8 * sharers < slices && 2 * sharers * product.batch * product.m * product.n <= kEnoughSums)
+    sharers *= 2;
+  return sharers;
+}
+
 template <class Real>
 Pass reduce_pass(const Product& product, i64 slices) {
   const ResultForm form = form_of_result(product, 4);
@@ -29,6 +38,7 @@ Pass reduce_pass(const Product& product, i64 slices) {
   args.runs = Divisor::of(ceil_div<i64>(product.n, reduce::run_of(form)));
   args.rows = Divisor::of(product.m);
   args.count = int(product.batch * product.m * args.runs.value);
+  args.sharers = Divisor::of(sharers_of(product, slices));
   pass.bind(args.partials, kWorkspace);
   bind_result(pass, args.result, product, form);
   const KernelText text{.entry = fmt::format("reduce_{}", name_of(product.input)),
@@ -36,17 +46,20 @@ Pass reduce_pass(const Product& product, i64 slices) {
                         .space = "reduce",
                         .config = fmt::format(".input = {}, .result = {}", spell(product.input), spell(form)),
                         .threads = reduce::kThreads};
-  return pass.finish(text.source(), {ceil_div(args.count, reduce::kThreads), reduce::kThreads});
+  return pass.finish(text.source(), {ceil_div(args.count, reduce::kThreads / args.sharers.value), reduce::kThreads});
 }
 
 }  // namespace
 
-std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps, i64 capacity) {
+std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps,
+                               std::initializer_list<int> shares) {
   constexpr i64 kLeastSteps = 4;
   std::vector<int> counts{1};
-  for (const i64 waves : {1, 2}) {
-    const i64 slices = even_slices(steps, std::max(1L, std::min(waves * capacity / tiles, steps / kLeastSteps)));
-    if (tiles < capacity && slices > counts.back() && product.partial_bytes(slices) <= kSpareBytes)
+  const i64 multiprocessors = request.target.multiprocessors;
+  for (const i64 share : shares) {
+    const i64 slices = even_slices(steps, std::max(1L, std::min(share * multiprocessors / tiles, steps / kLeastSteps)));
+    if (tiles < std::max(share / 2, 1L) * multiprocessors && slices > counts.back() &&
+        product.partial_bytes(slices) <= kSpareBytes)
       counts.push_back(int(slices));
   }
   return request.pin.choices("split", counts);
@@ -72,7 +85,8 @@ Refusal refuse_split(const Request& request, const Product& product, i64 tiles, 
 }
 
 double second_pass_us(const Target& target, const Product& product, i64 slices) {
-  return 0.75 + 0.02 * double(slices) + 1.5e-3 * double(product.partial_bytes(slices)) / target.sustained_gbps();
+  return 0.75 + 0.04 * double(ceil_div(slices, sharers_of(product, slices))) +
+         1.5e-3 * double(product.partial_bytes(slices)) / target.sustained_gbps();
 }
 
 Recipe split_recipe(const Product& product, i64 slices, bool two_passes,

@@ -6,8 +6,10 @@
 
 namespace ws {
 
-/// Counts of slices worth trying for `tiles` tiles of `steps` steps each, if `capacity` blocks fill the GPU.
-std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps, i64 capacity);
+/// Counts of slices worth trying for `tiles` tiles of `steps` steps each, to give each multiprocessor as many as one of
+/// `shares`, which ascend.
+std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps,
+                               std::initializer_list<int> shares);
 
 /// `two_passes` must be set for more than one slice. With one, it serves a result that the first pass cannot write.
 Refusal refuse_split(const Request& request, const Product& product, i64 tiles, i64 steps, i64 slices, bool two_passes);

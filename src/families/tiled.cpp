@@ -23,14 +23,25 @@ constexpr auto kMmaShapes = std::to_array<Shape>({{128, 128, 2, 4},
                                                   {128, 128, 2, 2},
                                                   {128, 64, 4, 2},
                                                   {64, 128, 2, 4},
+                                                  {128, 64, 2, 2},
                                                   {64, 64, 2, 2},
                                                   {128, 32, 8, 1},
                                                   {128, 16, 8, 1},
                                                   {32, 64, 1, 4},
                                                   {32, 32, 2, 2},
                                                   {16, 64, 1, 4}});
-constexpr auto kSimtShapes =
-    std::to_array<Shape>({{128, 128, 4, 2}, {64, 64, 2, 2}, {128, 32, 4, 1}, {32, 32, 2, 1}, {16, 128, 1, 4}});
+constexpr auto kSimtShapes = std::to_array<Shape>({{128, 128, 4, 2},
+                                                   {128, 128, 2, 2},
+                                                   {128, 64, 4, 1},
+                                                   {64, 128, 2, 2},
+                                                   {64, 64, 2, 1},
+                                                   {64, 64, 2, 2},
+                                                   {32, 128, 1, 2},
+                                                   {128, 32, 4, 1},
+                                                   {32, 64, 2, 2},
+                                                   {32, 32, 2, 1},
+                                                   {16, 128, 1, 2},
+                                                   {16, 32, 1, 1}});
 
 struct Option {
   Config config;
@@ -71,11 +82,32 @@ int accesses(const Config& c, const SourceForm& form, int extent) {
 
 /// A thread's registers, roughly: its sums, its fragments, and the places and values of what it gathers.
 int registers(const Config& c) {
+  const Layout layout(c);
   const int words = bytes_of(sum_type(c.input)) / 4, warp_m = c.tile_m / c.warps_m, warp_n = c.tile_n / c.warps_n;
-  int count = 36 + words * warp_m * warp_n / 32 + (c.input == Type::tf32x3 ? 7 : words) * (warp_m + warp_n) / 4;
-  for (const auto& [form, extent] : {std::pair{c.a, c.tile_m}, std::pair{c.b, c.tile_n}})
-    count += accesses(c, form, extent) * (3 + form.axes + ceil_div(form.vector * bytes_of(c.input), 4));
+  int count = 20 + words * warp_m * warp_n / 32;
+  if (c.tensor_cores) count += 16 + (c.input == Type::tf32x3 ? 7 : words) * (warp_m + warp_n) / 4;
+  else
+    count += (layout.a.along_depth && layout.b.along_depth ? 16 : 0) + (layout.a.along_depth ? 4 : words) * warp_m / 4 +
+             (layout.b.along_depth ? 4 : words) * warp_n / 8;
+  for (const auto& [form, tile, extent] : {std::tuple{c.a, layout.a, c.tile_m}, std::tuple{c.b, layout.b, c.tile_n}}) {
+    const int bytes = form.vector * bytes_of(c.input), each = accesses(c, form, extent);
+    const bool is_held = !c.async || bytes < 4 || (form.vector > 1 && form.along_depth != tile.along_depth);
+    count +=
+        (form.along_depth || form.axes > 0 ? each : 1) * (3 + form.axes) + (is_held ? each * ceil_div(bytes, 4) : 0);
+  }
   return count;
+}
+
+/// Left free, the compiler spends all its registers on fetching an FMA's factors early.
+int register_limit(const Config& c) {
+  const int needed = registers(c);
+  return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
+}
+
+int resident_blocks(const Config& c, const Target& target) {
+  const Layout layout(c);
+  return target.resident_blocks(layout.threads, c.tensor_cores ? std::min(registers(c), 255) : register_limit(c),
+                                layout.total);
 }
 
 Refusal refuse(const Config& c, const Target& target) {
@@ -105,19 +137,22 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const Cut cut(product, c);
   const int warps = c.warps_m * c.warps_n, used = registers(c);
   const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
-  const double resident = std::clamp<double>(std::min(65536 / (std::min(used, 255) * layout.threads),
-                                                      (target.shared_per_block + 1024) / (layout.total + 1024)),
-                                             1, blocks);
+  const double resident = std::min<double>(resident_blocks(c, target), blocks);
 
-  // mma.sync reaches about 60% of the rate that Hopper's wgmma does.
-  const double rate =
-      c.tensor_cores ? target.tensor_rate(c.input) * (target.sm >= 90 ? 0.6 : 0.9) : 0.75 * target.scalar_rate(c.input);
+  // Except in f64, mma.sync reaches about 60% of the rate that Hopper's wgmma does.
+  const double rate = c.tensor_cores ? target.tensor_rate(c.input) * (c.input == Type::f64 ? 1.2
+                                                                      : target.sm >= 90    ? 0.6
+                                                                                           : 0.9)
+                                     : 1.05 * target.scalar_rate(c.input);
   const double multiply = double(c.tile_m) * c.tile_n * c.tile_k / rate;
-  const double shared = double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / 128;
+  const double shared =
+      double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / (c.tensor_cores ? 128 : 48);
   const double gather =
       warps / 4.0 * (accesses(c, c.a, c.tile_m) * (8 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 8 + 40);
   const double step =
-      std::max({multiply, shared, layout.stage_bytes / 32.0, 700 / (resident * (c.stages - 1))}) + gather;
+      (std::max({multiply + shared / 4, shared, layout.stage_bytes / 32.0, 700 / (resident * (c.stages - 1))}) +
+       gather) *
+      (1 + 0.8 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
   const double epilogue =
       c.tile_m * c.tile_n / 128.0 * (4 + c.result.chain.size + 30.0 / c.result.vector) + 1500 / resident;
   const double clocks =
@@ -139,7 +174,8 @@ KernelSource source_of(const Config& c) {
       .space = "tiled",
       .config = config,
       .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", c.tensor_cores ? "WarpMma" : "WarpFma"),
-      .threads = Layout(c).threads}
+      .threads = Layout(c).threads,
+      .resident = c.tensor_cores ? 1 : std::clamp(65536 / (register_limit(c) * Layout(c).threads), 1, 8)}
       .source();
 }
 
@@ -200,8 +236,9 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
            .async = request.target.sm >= 80,
            .serial = pin.has("serial")};
   c.a = form_of_a(product, alignment), c.b = form_of_b(product, alignment);
-  const std::vector<int> depths =
-      tensor_cores ? std::vector{64 / element, 128 / element, 32 / element} : std::vector{16};
+  const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32} : std::vector{16})
+                                  : element == 8 ? std::vector{16, 32, 8}
+                                                 : std::vector{64 / element, 128 / element, 32 / element};
   std::vector<Config> configs;
   std::set<std::array<int, 5>> seen;
   for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
@@ -225,11 +262,14 @@ Proposal propose(const Request& request) {
   Refusal first_refusal;
   for (Config config : configs_for(request, *product, TensorCores, alignment)) {
     const Cut cut(*product, config);
+    config.stages = request.pin.get("stages", config.async ? 3 : 2);
+    config.result = whole;
+    // What it refuses is too large to lay out.
+    const int resident = refuse(config, request.target) ? 1 : resident_blocks(config, request.target);
     for (const int slices :
-         split_choices(request, *product, cut.tiles, cut.steps, 2L * request.target.multiprocessors)) {
+         split_choices(request, *product, cut.tiles, cut.steps, {1, 2, std::min(resident, 4), resident})) {
       const bool two_passes = slices > 1 && !config.serial;
       config.result = two_passes ? partial : whole;
-      config.stages = request.pin.get("stages", config.async ? 3 : 2);
       Refusal refusal = refuse(config, request.target);
       if (!refusal) refusal = refuse_split(request, *product, cut.tiles, cut.steps, slices, two_passes);
       if (!refusal && config.serial) refusal = refuse_serial(request, cut, config, slices);
@@ -241,7 +281,9 @@ Proposal propose(const Request& request) {
     }
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};
-  keep_cheapest(options, TensorCores ? 8 : 3, 1.8);
+  // Where a faster family can usually run, a few will do.
+  const bool is_foremost = TensorCores ? product->input == Type::f64 : request.target.tensor_rate(product->input) == 0;
+  keep_cheapest(options, is_foremost ? 24 : TensorCores ? 8 : 3, 1.8);
   Proposal proposal;
   for (const Option& option : options) {
     const auto recipe = [product, option] {

@@ -77,6 +77,24 @@ ResultForm form_of_result(const Product& product, int widest) {
   return form;
 }
 
+int row_vector(const Product& product) {
+  const int element = bytes_of(product.chain.out);
+  Alignment alignment(std::min(product.align, 16));
+  for (const Sheet& sheet : product.sheets) {
+    if (sheet.is_vector()) continue;
+    const Coordinates& rows = sheet.rows;
+    i64 run = element;
+    int outer = 4;
+    for (; outer > 0 && (rows.extents[outer - 1] == 1 || rows.strides[outer - 1] == run); --outer)
+      run *= rows.extents[outer - 1];
+    alignment.add(run);
+    alignment.add(rows, outer);
+    alignment.add(sheet.column_stride);
+    if (product.batch > 1) alignment.add(sheet.batch_stride);
+  }
+  return alignment.elements(element);
+}
+
 Source source_of_a(const Product& product, const SourceForm& form) {
   Source source = source_of(product.a, form);
   Side &pixels = product.pixels_are_rows ? source.outer : source.depth,

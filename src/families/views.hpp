@@ -26,6 +26,9 @@ SourceForm form_of_a(const Product& product, int widest);
 SourceForm form_of_b(const Product& product, int widest);
 ResultForm form_of_result(const Product& product, int widest);
 
+/// The most rows of a column that lie together, and aligned, in each of the epilogue's tensors.
+int row_vector(const Product& product);
+
 Source source_of_a(const Product& product, const SourceForm& form);
 Source source_of_b(const Product& product, const SourceForm& form);
 

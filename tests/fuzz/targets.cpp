@@ -43,6 +43,7 @@ void kernel(std::string_view text) {
   static const std::array problems{parse_problem("gemm f16 m=300 n=200 k=1000"),
                                    parse_problem("conv f16 n=2 c=64 h=9 w=9 k=64 r=3 s=3 groups=64"),
                                    parse_problem("conv f16 n=2 c=64 h=9 w=9 k=64 r=3 s=3 stride=2 kind=dgrad"),
+                                   parse_problem("conv f16 n=2 c=3 h=9 w=9 k=24 r=3 s=3 layout=nchw"),
                                    parse_problem("maxpool s8 n=1 c=8 w=99 s=40")};
   Request request{problems[text.size() % problems.size()], hopper()};
   request.pin = compat::pin_for(request, text);

@@ -74,7 +74,7 @@ WS_DEVICE void matrices(const Arguments& args) {
   fill_shared(args);
   u32 r[4];
   ptx::load_matrices<Transposed>(r, ptx::shared_base() + thread() * 37 % kThreads * 48);
-  ptx::store_matrices(ptx::shared_base() + 8192 + thread() * 11 % kThreads * 32, r);
+  ptx::store_matrices<Transposed>(ptx::shared_base() + 8192 + thread() * 11 % kThreads * 32, r);
   ptx::store_shared(ptx::shared_base() + 16384 + 16 * thread(), Chunk{{r[0], r[1], r[2], r[3]}});
   dump_shared(args);
 }

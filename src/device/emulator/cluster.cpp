@@ -118,11 +118,11 @@ class Cluster final : public Machine {
                         [&](const auto& lanes) { emulator::load_matrices(lanes, block().shared, transposed); });
     std::copy(mine.registers.begin(), mine.registers.end(), registers);
   }
-  void store_matrices(u32 row, const u32* registers) override {
+  void store_matrices(u32 row, const u32* registers, bool transposed) override {
     require_sm(90, "stmatrix");
     MatrixRows mine{row, {registers[0], registers[1], registers[2], registers[3]}};
     scheduler_.together("stmatrix", mine, [&](const auto& lanes) {
-      emulator::store_matrices(lanes, block().shared, thread_index() / 32 * 32);
+      emulator::store_matrices(lanes, block().shared, thread_index() / 32 * 32, transposed);
     });
   }
 

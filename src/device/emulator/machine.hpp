@@ -48,7 +48,7 @@ class Machine {
   virtual void read_shared(void* to, u32 from, int bytes) = 0;
   virtual void write_shared(u32 to, const void* from, int bytes) = 0;
   virtual void load_matrices(u32* registers, u32 row, bool transposed) = 0;
-  virtual void store_matrices(u32 row, const u32* registers) = 0;
+  virtual void store_matrices(u32 row, const u32* registers, bool transposed) = 0;
   virtual void copy_async(u32 to, Address from, int bytes, bool valid) = 0;
   virtual void copy_async_commit() = 0;
   virtual void copy_async_wait(int pending) = 0;

@@ -47,10 +47,14 @@ void load_matrices(const Scheduler::Lanes<MatrixRows>& lanes, const SharedMemory
   }
 }
 
-void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, int first_thread) {
+void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, int first_thread,
+                    bool transposed) {
   for (int owner = 0; owner < 32; ++owner) {
-    std::array<u32, 4> row{};
-    for (int i = 0; i < 4; ++i) row[i] = lanes[owner % 8 * 4 + i]->registers[owner / 8];
+    Row row{};
+    for (int i = 0; i < 8; ++i) {
+      const int line = transposed ? i : owner % 8, column = transposed ? owner % 8 : i;
+      row[i] = u16(lanes[line * 4 + column / 2]->registers[owner / 8] >> column % 2 * 16);
+    }
     memory.write(lanes[owner]->row, row.data(), sizeof(row), first_thread + owner);
   }
 }

@@ -11,7 +11,7 @@ struct MatrixRows {
 };
 
 void load_matrices(const Scheduler::Lanes<MatrixRows>& lanes, const SharedMemory& memory, bool transposed);
-void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, int first_thread);
+void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, int first_thread, bool transposed);
 
 struct MmaOperands {
   void* d;

@@ -131,10 +131,9 @@ class Search {
             refused(2, refuse_groups(product_, config)))
           continue;
         const Cut cut(product_, config);
-        const std::vector<int> splits =
-            config.load == Load::halo
-                ? pin_.choices("split", {1})
-                : split_choices(request_, product_, cut.blocks, cut.steps, request_.target.multiprocessors);
+        const std::vector<int> splits = config.load == Load::halo
+                                            ? pin_.choices("split", {1})
+                                            : split_choices(request_, product_, cut.blocks, cut.steps, {1, 2});
         for (const int slices : splits) try_split({config, band_height(config, cut), slices}, cut);
       }
     }
@@ -175,7 +174,10 @@ class Search {
     option.two_passes = two_passes;
     if (option.ragged && !two_passes) {
       const ResultForm form = form_of_result(product_, 16);
-      config.by_hand = {form.vector, form.along_rows, form.flat};
+      config.by_hand = {!form.along_rows            ? form.vector
+                        : is_half(config.chain.out) ? row_vector(product_)
+                                                    : 1,
+                        form.along_rows, form.flat};
     }
     Refusal refusal = refuse_split(request_, product_, cut.blocks, cut.steps, option.slices, option.two_passes);
     if (refusal && second_pass_reason_ && two_passes)
@@ -241,12 +243,14 @@ Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
   const Product product = lower_to_product(request.problem);
   // Where A is a plain matrix, gathering it gains nothing.
-  const bool matrix = request.problem.op == Op::gemm || !refuse_loader(product, Load::matrix);
+  const std::optional<Product> swapped = request.problem.op == Op::conv ? filters_as_rows(product) : std::nullopt;
+  const bool matrix = request.problem.op == Op::gemm || (!swapped && !refuse_loader(product, Load::matrix));
   Proposal proposal;
   for (const int load : request.pin.choices("load", matrix                    ? std::vector{0}
                                                     : product.pixels_are_rows ? std::vector{0, 1, 2}
                                                                               : std::vector{0, 3})) {
-    if (Refusal refusal = propose_loader(request, product, Load(load), proposal.candidates))
+    if (Refusal refusal = propose_loader(request, swapped && Load(load) == Load::matrix ? *swapped : product,
+                                         Load(load), proposal.candidates))
       proposal.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
   }
   keep_cheapest(proposal.candidates, kMostCandidates, kSlowestCandidate);

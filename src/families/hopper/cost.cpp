@@ -42,8 +42,8 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const double rounds = double(layout.boxes) / c.staging;
   // Not fitted: counts of the accesses that move a box by hand, and the latency of each batch of loads.
   const double accesses = c.by_hand.vector == 0 ? 0 : layout.boxes * layout.box_columns / (2.0 * c.by_hand.vector);
-  const double by_hand =
-      accesses * ((c.by_hand.flat ? 3 : 5) * c.warps * (1 + layout.inputs + layout.copies) + 90 * layout.inputs);
+  const double by_hand = accesses * ((c.by_hand.flat ? 3 : 5) * c.warps * (1 + layout.inputs + layout.copies) +
+                                     (c.by_hand.vector * bytes_of(c.chain.out) < 4 ? 50 : 0) * layout.inputs);
   const double epilogue = by_hand + 400.0 * layout.boxes + c.tile_m * c.tile_n * per_sum / 415 +
                           (rounds - 1) * (layout.inputs > 0 ? 620 : 25);
 

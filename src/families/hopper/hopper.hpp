@@ -31,6 +31,8 @@ i64 channels_of(const Product& product, Load load);
 Refusal refuse_loader(const Product& product, Load load);
 /// A grouped convolution as one product, whose columns are all its filters. Only for a loader that takes it.
 Product side_by_side(Product product);
+/// A 1x1 convolution whose result has its pixels contiguous, as one product for each image: filters by pixels.
+std::optional<Product> filters_as_rows(const Product& product);
 /// Packs those factors that the copy engine cannot read where they lie.
 Packing pack_for(const Product& product, Load load);
 /// Why it cannot move the epilogue's tensors. A second pass can then take them.
@@ -47,6 +49,8 @@ int shared_budget(const Config& config, const Target& target);
 
 double estimate_us(const Product& product, const Option& option, const Target& target);
 
+/// The rows of a tile that are loaded. The copy engine is slow to fill in zeros, and the others' sums are never stored.
+int loaded_rows(const Product& product, const Config& config);
 MapSpec map_of_a(const Product& product, const Config& config);
 MapSpec map_of_b(const Product& product, const Config& config);
 MapSpec map_of_sheet(const Product& product, const Sheet& sheet, const Config& config, i64 slices);

@@ -178,6 +178,27 @@ Product side_by_side(Product product) {
   return product;
 }
 
+std::optional<Product> filters_as_rows(const Product& product) {
+  const Sheet& out = product.sheets[0];
+  if (!product.pixels_are_rows || product.batch > 1 || product.chain.has(Step::scale) ||
+      out.rows.nearest_stride() >= out.column_stride)
+    return std::nullopt;
+  const auto one_image = [](Coordinates pixels) { return pixels.extents[0] = 1, pixels; };
+  Product swapped = product;
+  swapped.a = product.b, swapped.a.batch_stride = 0;
+  swapped.b = {product.a.slot, product.a.offset, product.image_stride, one_image(product.a.outer), product.a.depth};
+  swapped.m = product.n, swapped.n = swapped.b.outer.size(), swapped.batch = product.a.outer.extents[0];
+  std::replace(std::begin(swapped.chain.steps), std::end(swapped.chain.steps), Step::bias, Step::row_bias);
+  for (Sheet& sheet : swapped.sheets) {
+    const std::optional<i64> pixel_stride = one_image(sheet.rows).single_stride();
+    if (!pixel_stride) return std::nullopt;
+    sheet.batch_stride = sheet.rows.strides[0];
+    sheet.rows = {{1, 1, 1, swapped.m}, {0, 0, 0, std::exchange(sheet.column_stride, *pixel_stride)}};
+    if (sheet.role == slot_of(Step::bias)) sheet.role = slot_of(Step::row_bias);
+  }
+  return swapped.n == 1 || refuse_matrix(swapped) ? std::nullopt : std::optional(swapped);
+}
+
 Packing pack_for(const Product& product, Load load) {
   Packing packing(product);
   if (has_plain_sum(load)) {
@@ -230,10 +251,16 @@ Config config_for(const Product& product, Load load) {
   return config;
 }
 
+int loaded_rows(const Product& product, const Config& config) {
+  const bool is_one_box = config.load == Load::matrix && !config.a_along_m && config.cluster_n == 1;
+  return is_one_box && !getenv("XFULL") ? int(std::min<i64>(product.m, config.tile_m)) : config.tile_m;
+}
+
 MapSpec map_of_a(const Product& product, const Config& config) {
   const Layout layout(config);
   if (config.load == Load::matrix)
-    return stack_spec(matrix_stack(product, product.a), config.tile_m, config.tile_k, layout.a_row, config.cluster_n);
+    return stack_spec(matrix_stack(product, product.a), loaded_rows(product, config), config.tile_k, layout.a_row,
+                      config.cluster_n);
   if (config.load == Load::halo)
     return spec_of(image_dims(product, 3), bytes_of(product.input),
                    {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});

@@ -1,5 +1,7 @@
 #include "measure/peers/peers.hpp"
 
+#include <cmath>
+
 #include "core/error.hpp"
 
 namespace ws {
@@ -16,12 +18,17 @@ void collect(std::vector<Contender>& all, const Offer& offer) {
   }
 }
 
-/// A library may accept a plan and still refuse to run it, or to be captured.
-bool works(Queue& queue, const Contender& contender) {
+/// A library may accept a plan and still refuse to run it, or to be captured. Some plans take seconds, so one that is
+/// far behind `fastest_us` goes no further.
+bool stays(Queue& queue, const Contender& contender, double& fastest_us) {
+  constexpr double kHopelessRatio = 10, kHostDelayUs = 5000;
   try {
     const auto call = [&] { contender.call(contender.rotation->addresses(0)); };
     call();
+    const double us = queue.time_us(call);
+    if (us > kHopelessRatio * fastest_us + kHostDelayUs) throw failure("{:.0f} us is out of the race", us);
     queue.record(call);
+    fastest_us = std::min(fastest_us, us);
     return true;
   } catch (const DeviceFault&) {
     throw;
@@ -29,6 +36,13 @@ bool works(Queue& queue, const Contender& contender) {
     log_line(fmt::format("{}: {}", contender.name, error.what()));
     return false;
   }
+}
+
+std::optional<Contender> fastest_of(Queue& queue, std::span<const Contender> all) {
+  if (all.empty()) return std::nullopt;
+  const Tournament result = tournament(queue, all);
+  for (size_t i = 0; i < all.size(); ++i) log_line(fmt::format("{}: {:.2f} us", all[i].name, result.timings[i].us));
+  return all[result.winner];
 }
 
 }  // namespace
@@ -50,22 +64,31 @@ Problem peer_problem(const Problem& problem) {
   return peer;
 }
 
-std::optional<Contender> best_peer(Device& device, Queue& queue, const Problem& problem) {
+Peers best_peers(Device& device, Queue& queue, const Problem& problem) {
   Problem peer = peer_problem(problem);
+  std::shared_ptr<const Rotation> rotation;
   std::vector<Contender> all;
+  size_t in_own_layout = 0;
+  double fastest_us = INFINITY;
   // Packed tensors take the same memory in either layout, and random values are as good in both.
   for (int layout = 0; layout < (peer.op == Op::gemm ? 1 : 2); ++layout, peer.channels_last = !peer.channels_last) {
-    if (!peer.is_pool()) collect(all, [&] { return cublas_contenders(peer, queue.stream()); });
-    if (peer.op != Op::gemm) collect(all, [&] { return cudnn_contenders(device, peer, queue.stream()); });
+    std::vector<Contender> offered;
+    log_line("XPLANS");
+    if (!peer.is_pool()) collect(offered, [&] { return cublas_contenders(peer, queue.stream()); });
+    if (peer.op != Op::gemm) collect(offered, [&] { return cudnn_contenders(device, peer, queue.stream()); });
+    log_line("XRUNS");
+    for (Contender& contender : offered) {
+      if (!rotation) rotation = std::make_shared<const Rotation>(device, queue, peer, kPeerWorkspaceBytes);
+      contender.rotation = rotation;
+      if (stays(queue, contender, fastest_us)) all.push_back(std::move(contender));
+    }
+    if (layout == 0) in_own_layout = all.size();
   }
-  if (all.empty()) return std::nullopt;
-  const auto rotation = std::make_shared<const Rotation>(device, queue, peer, kPeerWorkspaceBytes);
-  for (Contender& contender : all) contender.rotation = rotation;
-  std::erase_if(all, [&](const Contender& contender) { return !works(queue, contender); });
-  if (all.empty()) return std::nullopt;
-  const Tournament result = tournament(queue, all);
-  for (size_t i = 0; i < all.size(); ++i) log_line(fmt::format("{}: {:.2f} us", all[i].name, result.timings[i].us));
-  return all[result.winner];
+  log_line("XRACE");
+  Peers peers{fastest_of(queue, all)};
+  if (problem.op != Op::gemm && !problem.channels_last)
+    peers.in_nchw = fastest_of(queue, std::span(all).first(in_own_layout));
+  return peers;
 }
 
 }  // namespace ws

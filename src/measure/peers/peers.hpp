@@ -23,7 +23,12 @@ std::string cudnn_version();
 /// From the form that both libraries give: 91900 is 9.19.0.
 std::string dotted_version(size_t number);
 
-/// The fastest of them all, in either layout. Warns of a library that is missing.
-std::optional<Contender> best_peer(Device& device, Queue& queue, const Problem& problem);
+struct Peers {
+  std::optional<Contender> fastest;  ///< in either layout
+  std::optional<Contender> in_nchw;  ///< for a problem in that layout, the fastest that keeps to it
+};
+
+/// Warns of a library that is missing.
+Peers best_peers(Device& device, Queue& queue, const Problem& problem);
 
 }  // namespace ws

@@ -39,7 +39,10 @@ template <bool Transposed = false>
 void load_matrices(u32 (&r)[4], u32 row) {
   machine->load_matrices(r, row, Transposed);
 }
-inline void store_matrices(u32 row, const u32 (&r)[4]) { machine->store_matrices(row, r); }
+template <bool Transposed = false>
+void store_matrices(u32 row, const u32 (&r)[4]) {
+  machine->store_matrices(row, r, Transposed);
+}
 
 template <int Bytes>
 void copy_async(u32 to, Address from, bool valid) {
