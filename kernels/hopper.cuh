@@ -25,7 +25,6 @@ class Kernel {
         if (warp_ == kConsumers + 1 && ptx::elect()) Loader::load_patches(p_, maps_[kMapA], shared_);
       }
     } else {
-      if (warp_ == 0 && ptx::elect()) prefetch();
       if constexpr (kLayout.trades_registers) ptx::grow_registers<kConsumerRegisters>();
       consume();
     }
@@ -56,22 +55,6 @@ class Kernel {
     else ptx::sync_block();
   }
 
-  WS_DEVICE auto b(const Tile& tile, const Loader& loader) const {
-    return MatrixBoxes<!C.b_along_n, C.tile_n, C.tile_k, kLayout.b_row, C.cluster_m>{tile.column, loader.k(),
-                                                                                     loader.b_plane(), place_.m};
-  }
-
-  /// Memory would otherwise stand idle from the previous kernel's last load until its last block has ended.
-  WS_DEVICE void prefetch() const {
-    const Tile tile = place_.tile(p_.order, place_.first_work());
-    Loader loader(p_, tile, place_);
-    WS_NO_UNROLL
-    for (int step = 0; step < smaller(tile.steps, p_.ahead); ++step, loader.advance()) {
-      if constexpr (C.load == Load::matrix) loader.a().prefetch(maps_[kMapA]);
-      b(tile, loader).prefetch(maps_[kMapB]);
-    }
-  }
-
   WS_DEVICE void produce() {
     WS_NO_UNROLL
     for (int work = place_.first_work(); work < p_.order.count; work += place_.clusters()) {
@@ -84,7 +67,9 @@ class Kernel {
           if (step == 0) ptx::wait_for_previous_kernel();
           const u32 stage = shared_ + slot * kStageBytes;
           loader.load_a(stage, maps_[kMapA], barrier);
-          b(tile, loader).load(stage + kABytes, maps_[kMapB], barrier, place_.sharing_b());
+          load_matrix<!C.b_along_n, C.tile_n, C.tile_k, kLayout.b_row, C.cluster_m>(
+              stage + kABytes, maps_[kMapB], barrier, tile.column, loader.k(), loader.b_plane(), place_.m,
+              place_.sharing_b());
         });
       }
     }

@@ -125,7 +125,6 @@ struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
   int step_bytes = 0;               ///< that a step loads, which leaves out the rows of A that no tile has
-  int ahead = 0;                    ///< steps that are fetched into L2 while the previous kernel ends
   Divisor taps;                     ///< steps that each block of channels takes
   int first_tap = 0, tap_step = 1;  ///< a flipped filter is read backwards
   int a_batch = 0, b_batch = 0;     ///< 1, or 0 for an operand that every batch shares

@@ -44,31 +44,22 @@ WS_DEVICE int first_channel(const Params& p, const Tile& tile) {
   return C.grouped ? p.band.quotient(tile.column) * p.channels : 0;
 }
 
-/// `Extent` rows of A, or columns of B, by `TileK`. Each of `Sharers` blocks fetches one part for all of them.
+/// Loads `Extent` rows of A, or columns of B, by `TileK`. Each of `Sharers` blocks fetches one part for all of them.
 template <bool KContiguous, int Extent, int TileK, int RowBytes, int Sharers>
-struct MatrixBoxes {
-  int first, k, plane, part;
-
-  WS_DEVICE void load(u32 to, const TensorMap& map, u32 barrier, u16 blocks) const {
-    for_each(
-        [&](int offset, const int(&at)[3]) { ptx::load_box<(Sharers > 1)>(to + offset, map, barrier, at, blocks); });
-  }
-  WS_DEVICE void prefetch(const TensorMap& map) const {
-    for_each([&](int /*offset*/, const int(&at)[3]) { ptx::prefetch_box(map, at); });
-  }
-
-  template <class Visit>
-  WS_DEVICE void for_each(const Visit& visit) const {
-    const int skipped = part * ((KContiguous ? Extent : TileK) / Sharers);
-    if constexpr (KContiguous) {
-      visit(skipped * RowBytes, {k, first + skipped, plane});
-    } else {
-      WS_UNROLL
-      for (int panel = 0; panel < Extent * 2 / RowBytes; ++panel)
-        visit((panel * TileK + skipped) * RowBytes, {first + panel * RowBytes / 2, k + skipped, plane});
+WS_DEVICE void load_matrix(u32 to, const TensorMap& map, u32 barrier, int first, int k, int plane, int part,
+                           u16 blocks) {
+  if constexpr (KContiguous) {
+    const int skipped = part * (Extent / Sharers);
+    ptx::load_box<(Sharers > 1)>(to + skipped * RowBytes, map, barrier, {k, first + skipped, plane}, blocks);
+  } else {
+    const int skipped = part * (TileK / Sharers);
+    WS_UNROLL
+    for (int panel = 0; panel < Extent * 2 / RowBytes; ++panel) {
+      ptx::load_box<(Sharers > 1)>(to + (panel * TileK + skipped) * RowBytes, map, barrier,
+                                   {first + panel * RowBytes / 2, k + skipped, plane}, blocks);
     }
   }
-};
+}
 
 /// The consumers' view of an A that arrives in each stage, beside B, and whose rows are the result's.
 template <Config C>

@@ -20,12 +20,9 @@ class MatrixLoader {
   WS_DEVICE int k() const { return k_; }
   WS_DEVICE int b_plane() const { return b_plane_; }
 
-  WS_DEVICE auto a() const {
-    return MatrixBoxes<!C.a_along_m, C.tile_m, C.tile_k, Reader::kLayout.a_row, C.cluster_n>{row_, k_, a_plane_,
-                                                                                             place_.n};
-  }
   WS_DEVICE void load_a(u32 to, const TensorMap& map, u32 barrier) const {
-    a().load(to, map, barrier, place_.sharing_a());
+    load_matrix<!C.a_along_m, C.tile_m, C.tile_k, Reader::kLayout.a_row, C.cluster_n>(
+        to, map, barrier, row_, k_, a_plane_, place_.n, place_.sharing_a());
   }
   WS_DEVICE void advance() { k_ += C.tile_k; }
 

@@ -35,13 +35,6 @@ WS_DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, const int (&a
                : "memory");
 }
 
-/// Only a hint, which brings a box into L2. As L2 is coherent, it may come before `wait_for_previous_kernel`.
-WS_DEVICE void prefetch_box(const TensorMap& map, const int (&at)[3]) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at[0]), "r"(at[1]),
-               "r"(at[2])
-               : "memory");
-}
-
 /// Loads one filter tap for a run of output pixels, starting from the input pixel `at`; `tap` is added to each.
 template <bool Multicast = false>
 WS_DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[4], const u16 (&tap)[2],

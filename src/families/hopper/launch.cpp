@@ -7,9 +7,6 @@
 namespace ws::hopper {
 namespace {
 
-/// Each block's share of what memory can move between two kernels.
-constexpr int kPrefetchedBytes = 48 << 10;
-
 /// Room for the most maps; a launch passes only those that its kernel has.
 using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies>;
 
@@ -47,13 +44,11 @@ Params params_of(const Product& product, const Option& option) {
   const Cut cut(product, config);
   const i64 taps = product.k / channels_of(product, config.load);
   const Layout layout(config);
-  const int step_bytes = layout.a_bytes / config.tile_m * loaded_rows(product, config) + layout.b_bytes;
   Params p{
       .order = TileOrder::of(cut.clusters_m, cut.clusters_n, product.batch, cut.steps, option.slices, option.swizzle),
       .m = int(product.m),
       .n = int(product.n),
-      .step_bytes = step_bytes,
-      .ahead = (getenv("XAHEAD") ? atoi(getenv("XAHEAD")) * 1024 : kPrefetchedBytes) / step_bytes,
+      .step_bytes = layout.a_bytes / config.tile_m * loaded_rows(product, config) + layout.b_bytes,
       .taps = Divisor::of(taps),
       .first_tap = product.flipped ? int(taps) - 1 : 0,
       .tap_step = product.flipped ? -1 : 1,

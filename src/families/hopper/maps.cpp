@@ -253,7 +253,7 @@ Config config_for(const Product& product, Load load) {
 
 int loaded_rows(const Product& product, const Config& config) {
   const bool is_one_box = config.load == Load::matrix && !config.a_along_m && config.cluster_n == 1;
-  return is_one_box && !getenv("XFULL") ? int(std::min<i64>(product.m, config.tile_m)) : config.tile_m;
+  return is_one_box ? int(std::min<i64>(product.m, config.tile_m)) : config.tile_m;
 }
 
 MapSpec map_of_a(const Product& product, const Config& config) {

@@ -73,10 +73,8 @@ Peers best_peers(Device& device, Queue& queue, const Problem& problem) {
   // Packed tensors take the same memory in either layout, and random values are as good in both.
   for (int layout = 0; layout < (peer.op == Op::gemm ? 1 : 2); ++layout, peer.channels_last = !peer.channels_last) {
     std::vector<Contender> offered;
-    log_line("XPLANS");
     if (!peer.is_pool()) collect(offered, [&] { return cublas_contenders(peer, queue.stream()); });
     if (peer.op != Op::gemm) collect(offered, [&] { return cudnn_contenders(device, peer, queue.stream()); });
-    log_line("XRUNS");
     for (Contender& contender : offered) {
       if (!rotation) rotation = std::make_shared<const Rotation>(device, queue, peer, kPeerWorkspaceBytes);
       contender.rotation = rotation;
@@ -84,7 +82,6 @@ Peers best_peers(Device& device, Queue& queue, const Problem& problem) {
     }
     if (layout == 0) in_own_layout = all.size();
   }
-  log_line("XRACE");
   Peers peers{fastest_of(queue, all)};
   if (problem.op != Op::gemm && !problem.channels_last)
     peers.in_nchw = fastest_of(queue, std::span(all).first(in_own_layout));

@@ -4,7 +4,6 @@
 namespace ws::ptx {
 
 inline void prefetch_map(const TensorMap& /*map*/) {}
-inline void prefetch_box(const TensorMap& /*map*/, const int (&/*at*/)[3]) {}
 inline void fence_async_proxy() { machine->fence_async_proxy(); }
 
 template <bool Multicast = false, int Rank>
