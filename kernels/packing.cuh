@@ -1,19 +1,17 @@
-// Copies an operand with any strides into aligned rows. A thread writes 16 bytes.
+// Copies operands with any strides into aligned rows. A thread writes 16 bytes.
 #pragma once
 #include "abi/packing.hpp"
 #include "element.cuh"
 
 namespace ws::packing {
 
-template <Config C>
-class Kernel {
+template <Form C>
+class Mover {
  public:
-  using Args = Arguments;
+  WS_DEVICE explicit Mover(const Move& args) : args_(args) {}
 
-  WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
-
-  WS_DEVICE void run() const {
-    const int index = ptx::block_index() * kThreads + ptx::thread_index();
+  WS_DEVICE void run(int block) const {
+    const int index = block * kThreads + ptx::thread_index();
     int row = index, chunk = args_.together.pop(row);
     const int column = args_.columns.pop(row);
     chunk += args_.apart.pop(row) * args_.together.value;
@@ -51,6 +49,24 @@ class Kernel {
     return C.repeats ? args_.repeats[axis].quotient(position) : position;
   }
 
+  const Move& args_;
+};
+
+template <Config C>
+class Kernel {
+ public:
+  using Args = Arguments;
+
+  WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
+
+  WS_DEVICE void run() const {
+    const int block = ptx::block_index();
+    if constexpr (C.second.element != 0)
+      if (block >= args_.first_blocks) return Mover<C.second>(args_.moves[1]).run(block - args_.first_blocks);
+    Mover<C.first>(args_.moves[0]).run(block);
+  }
+
+ private:
   const Args& args_;
 };
 

@@ -31,6 +31,7 @@ class Kernel {
   static constexpr int kThreads = kLayout.threads, kRows = 16 * C.warps_m, kRun = C.result.vector;
   static constexpr int kPart = smaller(kRun, 16 / int(sizeof(Sum)));
   using Part = Pack<Sum, kPart>;
+  static constexpr bool kLags = C.tensor_cores && C.input == Type::f64;  ///< see WarpDoubles
   /// A thread's sums already come in whole accesses, and there are too few steps for a copy of each to matter.
   static constexpr bool kDirect =
       Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
@@ -39,7 +40,6 @@ class Kernel {
     Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
     Gather<C, false> b(args_.b, work_.batch, work_.tile_n * C.tile_n);
     ptx::wait_for_previous_kernel();
-    ptx::let_next_kernel_start();
     // The first turns only load. After them, each refills the stage that the turn before used.
     int slot = 0;
     WS_NO_UNROLL
@@ -51,6 +51,7 @@ class Kernel {
       if (multiplies) {
         if constexpr (C.async) ptx::copy_async_wait<C.stages - 2>();
         ptx::sync_block();
+        if constexpr (kLags) multiply.begin(ready, ready + kABytes);
       }
       if (loads) {
         a.start(filling, (work_.first_step + ahead) * C.tile_k);
@@ -63,6 +64,9 @@ class Kernel {
         b.finish(filling + kABytes);
       }
     }
+    // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room now.
+    ptx::let_next_kernel_start();
+    if constexpr (kLags) multiply.drain();
   }
 
   WS_DEVICE u32 sum_at(int row, int column) const { return shared_ + row * kSumPitch + column * int(sizeof(Sum)); }

@@ -139,9 +139,10 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   }
   const int widest = 16 / bytes_of(problem.dtype),
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
-  if (family == "direct" && !problem.is_pool())
+  if (family == "direct" && problem.op == Op::conv)
     return fmt::format("direct:alignment={},pixels={}", alignment, between(1, 5));
-  if (family == "direct") return fmt::format("direct:alignment={},sharers={}", alignment, among({1, 1, 2, 8, 32}));
+  if (family == "direct")
+    return fmt::format("direct:alignment={},sharers={}", problem.is_pool() ? alignment : 1, among({1, 1, 2, 8, 32}));
   return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}{}", family,
                      among({16, 32, 64, 128}), among({16, 32, 64, 128}),
                      widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}), among({1, 2, 4}),

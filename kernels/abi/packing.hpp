@@ -1,20 +1,25 @@
-// The configuration and arguments of the pass that copies an operand into a form that the copy engine can read.
+// The configuration and arguments of the pass that copies one operand, or both, into a form that the copy engine can
+// read.
 #pragma once
 #include "abi/basics.hpp"
 
 namespace ws::packing {
 
-struct Config {
-  int element = 2;       ///< bytes
+struct Form {
+  int element = 0;       ///< bytes, or 0 for no copy
   int per_pixel = 8;     ///< elements of a 16-byte chunk that belong to one pixel
   int vector = 1;        ///< of those, the neighbours that come in one access
   bool repeats = false;  ///< it upsamples
 };
 
+struct Config {
+  Form first, second;
+};
+
 constexpr int kThreads = 256;
 
 /// The copy is packed [n, d, h, w, c] in 16-byte chunks, with zeros wherever the source has nothing.
-struct Arguments {
+struct Move {
   Address from = 0, to = 0;
   i64 strides[5] = {};                      ///< of the source, in bytes
   int count = 0;                            ///< chunks
@@ -22,6 +27,11 @@ struct Arguments {
   Divisor together, apart;                  ///< their product is a column's chunks; so many go to neighbouring threads
   int origin = 0, width = 0, channels = 0;  ///< the source's pixel for the copy's first, and its extents
   Divisor repeats[3];                       ///< of each pixel, along d, h and w
+};
+
+struct Arguments {
+  Move moves[2];
+  int first_blocks = 0;  ///< that make the first copy
 };
 
 }  // namespace ws::packing

@@ -38,22 +38,17 @@ class Gather {
       for (int axis = 0; axis < 3; ++axis)
         outer_[i].position[axis] = int(u32(outer_[i].position[axis]) + source.origin[axis]);
     }
+    if constexpr (kPlain) {
+      outer_[0].offset += depth_at(0) * source.depth.strides[3];
+      outers_left_ = source.outer.digits.size - first - outer_at(0),
+      depths_left_ = source.depth.digits.size - depth_at(0);
+    }
   }
 
   /// Starts fetching the tile from `k`. `finish` must follow, after other work has hidden the latency.
   WS_DEVICE void start(u32 tile, int k) {
-    WS_UNROLL
-    for (int j = 0; j < kDepths; ++j) {
-      const Site depth = locate<kForm.depth>(source_.depth, k + depth_at(j));
-      WS_UNROLL
-      for (int i = 0; i < kOuters; ++i) {
-        if (!has_work(i, j)) continue;
-        Address from = 0;
-        const bool valid = find(outer_[i], depth, from);
-        if constexpr (kAsync) ptx::copy_async<kBytes>(tile + offset(i, j), from, valid);
-        else held_[j][i] = valid ? ptx::load_global<Held>(from) : Held{};
-      }
-    }
+    if constexpr (kPlain) start_plainly(tile, k);
+    else start_anywhere(tile, k);
   }
 
   WS_DEVICE void finish(u32 tile) const {
@@ -80,6 +75,8 @@ class Gather {
   static constexpr bool kAlongDepth = kForm.along_depth, kStoredAlongDepth = kTile.along_depth;
   static constexpr bool kTransposes = kVector > 1 && kAlongDepth != kStoredAlongDepth;
   static constexpr bool kAsync = C.async && kBytes >= 4 && !kTransposes;
+  /// A matrix: every thread's accesses lie at the same distances from its first.
+  static constexpr bool kPlain = kForm.outer == Index::flat && kForm.depth == Index::flat;
 
   // Neighbouring threads take neighbouring vectors, along the operand's fast direction.
   static constexpr int kFast = kAlongDepth ? C.tile_k : kExtent, kSlow = kAlongDepth ? kExtent : C.tile_k;
@@ -96,7 +93,41 @@ class Gather {
   }
   WS_DEVICE u32 offset(int i, int j) const {
     constexpr SharedTile kStored = kTile;
-    return kStored.offset(outer_at(i), depth_at(j));
+    return kStored.offset(outer_at(0), depth_at(0)) +
+           kStored.offset(outer_at(i) - outer_at(0), depth_at(j) - depth_at(0));
+  }
+
+  WS_DEVICE void start_plainly(u32 tile, int k) {
+    const i64 outer_stride = kVector > 1 && !kAlongDepth ? kElement : source_.outer.strides[3],
+              depth_stride = kVector > 1 && kAlongDepth ? kElement : source_.depth.strides[3];
+    const Address corner = outer_[0].offset + k * depth_stride;
+    WS_UNROLL
+    for (int at = 0; at < kDepths * kOuters; ++at) {
+      const int j = at / kOuters, i = at % kOuters, outer = outer_at(i) - outer_at(0),
+                depth = depth_at(j) - depth_at(0);
+      if (has_work(i, j))
+        fetch(tile, i, j, corner + outer * outer_stride + depth * depth_stride,
+              outer < outers_left_ && k + depth < depths_left_);
+    }
+  }
+
+  WS_DEVICE void start_anywhere(u32 tile, int k) {
+    WS_UNROLL
+    for (int j = 0; j < kDepths; ++j) {
+      const Site depth = locate<kForm.depth>(source_.depth, k + depth_at(j));
+      WS_UNROLL
+      for (int i = 0; i < kOuters; ++i) {
+        if (!has_work(i, j)) continue;
+        Address from = 0;
+        const bool valid = find(outer_[i], depth, from);
+        fetch(tile, i, j, from, valid);
+      }
+    }
+  }
+
+  WS_DEVICE void fetch(u32 tile, int i, int j, Address from, bool valid) {
+    if constexpr (kAsync) ptx::copy_async<kBytes>(tile + offset(i, j), from, valid);
+    else held_[j][i] = valid ? ptx::load_global<Held>(from) : Held{};
   }
 
   /// Whether the element exists, and where.
@@ -118,7 +149,7 @@ class Gather {
   }
 
   const Source& source_;
-  int fast_, slow_;
+  int fast_, slow_, outers_left_ = 0, depths_left_ = 0;
   Site outer_[kOuters];
   Held held_[kDepths][kOuters];
 };

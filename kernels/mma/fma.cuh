@@ -27,7 +27,11 @@ class WarpFma {
       WS_UNROLL
       for (int i = 0; i < kDepth * kRows; ++i) {
         WS_UNROLL
-        for (int j = 0; j < kColumns; ++j) sums_[i % kRows][j] += a[i / kRows][i % kRows] * b[i / kRows][j];
+        for (int turn = 0; turn < kColumns; ++turn) {
+          // To and fro, so that each multiply shares a factor with the last, and reads one register fewer.
+          const int j = i % 2 == 0 ? turn : kColumns - 1 - turn;
+          sums_[i % kRows][j] += a[i / kRows][i % kRows] * b[i / kRows][j];
+        }
       }
     }
   }

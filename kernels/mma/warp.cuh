@@ -1,18 +1,14 @@
-// A warp's share of a tile on tensor cores, through mma.sync. Warps take 16-row strips in turn.
+// A warp's share of a tile on tensor cores, through ldmatrix and mma.sync.
 #pragma once
-#include "abi/tiled.hpp"
-#include "element.cuh"
-#include "ptx/mma.cuh"
+#include "mma/warp_sums.cuh"
 
 namespace ws::tiled {
 
 template <Config C>
-class WarpMma {
+class WarpMma : public WarpSums<C> {
  public:
-  using Sum = SumOf<C.input>;
-  static constexpr int kStrips = C.tile_m / (16 * C.warps_m), kRun = 2;
-
-  WS_DEVICE WarpMma(int warp_m, int warp_n, int lane) : row_(16 * warp_m), column_(kWidth * warp_n), lane_(lane) {}
+  using WarpSums<C>::WarpSums;
+  using WarpSums<C>::kStrips;
 
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
     // tf32x3's fragments are three times the size, and fetching the next step's early would spill.
@@ -20,29 +16,21 @@ class WarpMma {
     for (int k = 0; k < C.tile_k; k += 32 / kElement) {
       Fragment b[kWidth / 16];
       WS_UNROLL
-      for (int j = 0; j < kWidth / 16; ++j) b[j] = load<false>(b_tile, column_ + 16 * j, k);
+      for (int j = 0; j < kWidth / 16; ++j) b[j] = load<false>(b_tile, this->column + 16 * j, k);
       WS_UNROLL
       for (int i = 0; i < kStrips; ++i) {
-        const Fragment a = load<true>(a_tile, row_ + 16 * C.warps_m * i, k);
+        const Fragment a = load<true>(a_tile, this->row + 16 * C.warps_m * i, k);
         WS_UNROLL
-        for (int j = 0; j < kWidth / 8; ++j) accumulate(sums_[i][j], a, b[j / 2], j % 2 * 2);
+        for (int j = 0; j < kWidth / 8; ++j) accumulate(this->sums[i][j], a, b[j / 2], j % 2 * 2);
       }
     }
   }
 
-  /// Calls `put(row, column, run)` for this thread's sums in one strip; rows count from the first warp's.
-  template <class Put>
-  WS_DEVICE void for_each_run(int strip, const Put& put) const {
-    WS_UNROLL
-    for (int j = 0; j < kWidth / 4; ++j) {
-      const Sum* pair = &sums_[strip][j / 2][j % 2 * 2];
-      put(row_ + lane_ / 4 + j % 2 * 8, column_ + j / 2 * 8 + lane_ % 4 * 2, Pack<Sum, 2>{{pair[0], pair[1]}});
-    }
-  }
-
  private:
+  using Sum = SumOf<C.input>;
+  using WarpSums<C>::kWidth;
   static constexpr Layout kLayout{C};
-  static constexpr int kWidth = C.tile_n / C.warps_n, kElement = bytes_of(C.input);
+  static constexpr int kElement = bytes_of(C.input);
 
   /// 16 rows of A, or 16 columns of B. For tf32x3, `rest` is what rounding dropped, and `finite` is `main` less any
   /// infinity, which times a `rest` of zero would make NaN.
@@ -54,18 +42,12 @@ class WarpMma {
   WS_DEVICE Fragment load(u32 tile, int first, int k) const {
     constexpr SharedTile kTile = IsA ? kLayout.a : kLayout.b;
     // Which of ldmatrix's four matrices are the second 8 rows, and which the second 16 bytes of k.
-    const int second = lane_ / (IsA ? 8 : 16) % 2, deeper = lane_ / (IsA ? 16 : 8) % 2;
+    const int lane = this->lane, second = lane / (IsA ? 8 : 16) % 2, deeper = lane / (IsA ? 16 : 8) % 2;
     Fragment f;
-    if constexpr (C.input == Type::f64) {
-      WS_UNROLL
-      for (int i = 0; i < 2; ++i) {
-        const auto v = ptx::load_shared<Pack<u32, 2>>(tile + kTile.offset(first + lane_ / 4 + 8 * i, k + lane_ % 4));
-        f.main[2 * i] = v.v[0], f.main[2 * i + 1] = v.v[1];
-      }
-    } else if constexpr (kTile.along_depth) {
-      ptx::load_matrices(f.main, tile + (first + 8 * second + lane_ % 8) * kTile.pitch + k * kElement + 16 * deeper);
+    if constexpr (kTile.along_depth) {
+      ptx::load_matrices(f.main, tile + (first + 8 * second + lane % 8) * kTile.pitch + k * kElement + 16 * deeper);
     } else {
-      ptx::load_matrices<true>(f.main, tile + (k + 8 * deeper + lane_ % 8) * kTile.pitch + 2 * first + 16 * second);
+      ptx::load_matrices<true>(f.main, tile + (k + 8 * deeper + lane % 8) * kTile.pitch + 2 * first + 16 * second);
     }
     if constexpr (storage_of(C.input) == Type::f32) round(f);
     return f;
@@ -103,9 +85,6 @@ class WarpMma {
       ptx::mma<C.input>(d, a.main, {b.main[half], b.main[half + 1]});
     }
   }
-
-  int row_, column_, lane_;
-  Sum sums_[kStrips][kWidth / 8][4] = {};
 };
 
 }  // namespace ws::tiled

@@ -74,15 +74,15 @@ WS_DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {
 /// Starts copying 4, 8 or 16 bytes to shared memory; zeros, and no read, unless `valid`.
 template <int Bytes>
 WS_DEVICE void copy_async(u32 to, Address from, bool valid) {
-  const u32 size = valid ? Bytes : 0;
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
-  } else {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;"
-                 :
-                 : "r"(to), "l"(from), "r"(size), "n"(Bytes)
-                 : "memory");
-  }
+#define WS_COPY(cache)                                                       \
+  asm volatile("{ .reg .pred skip; setp.eq.u32 skip, %2, 0; cp.async." cache \
+               ".shared.global.L2::128B [%0], [%1], %3, skip; }"             \
+               :                                                             \
+               : "r"(to), "l"(from), "r"(u32(valid)), "n"(Bytes)             \
+               : "memory")
+  if constexpr (Bytes == 16) WS_COPY("cg");
+  else WS_COPY("ca");
+#undef WS_COPY
 }
 WS_DEVICE void copy_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 /// Waits for all but this thread's last `Pending` groups of copies.

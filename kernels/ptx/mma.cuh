@@ -50,21 +50,18 @@ WS_DEVICE void mma(int (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #endif
 }
 
-/// Each double is two registers, the low half first.
 template <Type T>
-WS_DEVICE void mma(double (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  const double top = __hiloint2double(a[1], a[0]), bottom = __hiloint2double(a[3], a[2]);
-  const double right = __hiloint2double(b[1], b[0]);
+WS_DEVICE void mma(double (&d)[4], const double (&a)[2], const double (&b)[1]) {
 #if __CUDA_ARCH__ == 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-               : "d"(top), "d"(bottom), "d"(right));
+               : "d"(a[0]), "d"(a[1]), "d"(b[0]));
 #else
   WS_UNROLL
   for (int i = 0; i < 2; ++i) {
     asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
                  : "+d"(d[2 * i]), "+d"(d[2 * i + 1])
-                 : "d"(i == 0 ? top : bottom), "d"(right));
+                 : "d"(a[i]), "d"(b[0]));
   }
 #endif
 }

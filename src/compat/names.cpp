@@ -175,7 +175,7 @@ Pin exact_pin(Reader& reader, Name& name) {
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
   for (std::string field;
-       !(field = reader.one_of("patch warps staging resident pixels swizzle split serial passes phases", "_"))
+       !(field = reader.one_of("patch warps staging resident pixels sharers swizzle split serial passes phases", "_"))
             .empty();) {
     const std::array<int, 3> values = reader.triple("");
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
@@ -195,8 +195,8 @@ std::string own_fields(const Pin& kernel) {
     if (sides[0] == "load") text += fmt::format("_{}", sides[1]);
     const bool elsewhere = std::string_view(" load tile teams cluster stages instruction alignment ")
                                .find(fmt::format(" {} ", sides[0])) != std::string_view::npos;
-    if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "serial" || sides[0] == "passes" ||
-                       sides[0] == "phases"))
+    if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "sharers" || sides[0] == "serial" ||
+                       sides[0] == "passes" || sides[0] == "phases"))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;
@@ -221,7 +221,7 @@ std::string spell_3x(const Signature& s, const Pin& k) {
 }
 
 std::string spell_2x(const Signature& s, const Pin& k) {
-  const bool gemm = s.operation == Operation::gemm, direct = k.family() == "direct";
+  const bool gemm = s.operation == Operation::gemm, depthwise = !gemm && k.family() == "direct";
   const auto unless_accumulator = [&](const std::string& type) {
     return type == s.accumulator ? "" : "_" + type_in_name(type);
   };
@@ -237,8 +237,8 @@ std::string spell_2x(const Signature& s, const Pin& k) {
                      s.a == "f32" && s.dtype == Type::tf32 ? "tf32" : "", operation, unless_accumulator(s.a),
                      k.get("tile", 1, 0), k.get("tile", 1, 1), k.get("tile", 1, 2), k.get("stages", 1),
                      gemm ? std::string{letter_of(s.a_layout), letter_of(s.b_layout)} : s.a_layout,
-                     direct ? "_depthwise" : "", k.get("alignment", 1), kOwnFields, s.c_layout == "row" ? "_rowc" : "",
-                     k.has("stages") ? "" : "_" + k.family());
+                     depthwise ? "_depthwise" : "", k.get("alignment", 1), kOwnFields,
+                     s.c_layout == "row" ? "_rowc" : "", k.has("stages") ? "" : "_" + k.family());
 }
 
 }  // namespace

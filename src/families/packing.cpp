@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "abi/packing.hpp"
 #include "core/error.hpp"
 #include "families/spelling.hpp"
 #include "families/views.hpp"
@@ -32,12 +31,16 @@ std::array<i64, 5> Packing::add(Factor& factor, Copy copy) {
 void Packing::pack_matrix(Factor Product::*factor, bool along_outer) {
   Factor& f = product_.*factor;
   Coordinates &fast = along_outer ? f.outer : f.depth, &slow = along_outer ? f.depth : f.outer;
+  // The copy engine is at its fastest on whole cache lines, whose padding is little if the rows are long and not too
+  // many.
+  const i64 line = 128 / bytes_of(product_.input);
+  const bool in_lines = fast.size() > 8 * line && product_.batch * slow.size() <= 1 << 17;
   const auto strides = add(f, {f.slot,
                                {f.batch_stride == 0 ? 1 : product_.batch, 1, 1, slow.size(), fast.size()},
                                {f.batch_stride, 0, 0, slow.single_stride().value(), fast.single_stride().value()},
                                0,
                                slow.size(),
-                               whole_chunks(fast.size())});
+                               in_lines ? round_up(fast.size(), line) : whole_chunks(fast.size())});
   slow = {{1, 1, 1, slow.size()}, {0, 0, 0, strides[3]}};
   fast = {{1, 1, 1, fast.size()}, {0, 0, 0, strides[4]}};
   if (f.batch_stride != 0) f.batch_stride = strides[0];
@@ -121,48 +124,57 @@ void Packing::join_rows(Copy& copy, int element) {
     copy.width = extents[3] *= std::exchange(extents[axis], 1);
 }
 
-std::vector<Pass> Packing::passes() const {
+std::pair<packing::Form, packing::Move> Packing::describe(Copy copy) const {
   const int element = bytes_of(product_.input);
-  std::vector<Pass> passes;
-  for (Copy copy : copies_) {
-    join_rows(copy, element);
-    const i64 per_pixel = std::min<i64>(copy.channels, 16 / element), chunks = ceil_div(copy.channels * element, 16L);
-    // Where the source's neighbours are pixels, a warp reads 16 of them and still writes whole sectors.
-    const i64 together = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4] ? 2 - chunks % 2 : chunks;
-    const bool repeats = copy.repeats != std::array<i64, 3>{1, 1, 1};
-    Alignment alignment(copy.strides[4] == element ? product_.align : element);
-    alignment.add(copy.extents[4] * element);
-    for (size_t i = 0; i < 4; ++i) alignment.add(copy.extents[i] > 1 ? copy.strides[i] : 0);
-    const i64 vector = std::min<i64>(alignment.elements(element), per_pixel);
-    PassBuilder<packing::Arguments> pass;
-    packing::Arguments& args =
-        pass.arguments = {.to = Address(copy.base),
-                          .count = int(copy.bytes / 16),
-                          .d = Divisor::of(copy.extents[1]),
-                          .h = Divisor::of(copy.extents[2]),
-                          .columns = Divisor::of(ceil_div(copy.width * per_pixel * element, 16L)),
-                          .together = Divisor::of(together),
-                          .apart = Divisor::of(chunks / together),
-                          .origin = int(copy.origin),
-                          .width = int(copy.extents[3]),
-                          .channels = int(copy.extents[4])};
-    std::copy(copy.strides.begin(), copy.strides.end(), args.strides);
-    std::transform(copy.repeats.begin(), copy.repeats.end(), args.repeats, Divisor::of);
-    pass.bind(args.from, copy.slot);
-    pass.bind(args.to, kWorkspace);
-    const KernelText text{.entry = "pack_operand",
-                          .includes = {"packing.cuh"},
-                          .space = "packing",
-                          .config = fmt::format(".element = {}, .per_pixel = {}, .vector = {}, .repeats = {}", element,
-                                                per_pixel, vector, repeats),
-                          .threads = packing::kThreads};
-    passes.push_back(pass.finish(text.source(), {ceil_div(args.count, packing::kThreads), packing::kThreads}));
+  join_rows(copy, element);
+  const i64 per_pixel = std::min<i64>(copy.channels, 16 / element), chunks = ceil_div(copy.channels * element, 16L);
+  // Where the source's neighbours are pixels, a warp reads 16 of them and still writes whole sectors.
+  const i64 together = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4] ? 2 - chunks % 2 : chunks;
+  Alignment alignment(copy.strides[4] == element ? product_.align : element);
+  alignment.add(copy.extents[4] * element);
+  for (size_t i = 0; i < 4; ++i) alignment.add(copy.extents[i] > 1 ? copy.strides[i] : 0);
+  const packing::Form form{element, int(per_pixel), std::min(alignment.elements(element), int(per_pixel)),
+                           copy.repeats != std::array<i64, 3>{1, 1, 1}};
+  packing::Move move{.to = Address(copy.base),
+                     .count = int(copy.bytes / 16),
+                     .d = Divisor::of(copy.extents[1]),
+                     .h = Divisor::of(copy.extents[2]),
+                     .columns = Divisor::of(ceil_div(copy.width * per_pixel * element, 16L)),
+                     .together = Divisor::of(together),
+                     .apart = Divisor::of(chunks / together),
+                     .origin = int(copy.origin),
+                     .width = int(copy.extents[3]),
+                     .channels = int(copy.extents[4])};
+  std::copy(copy.strides.begin(), copy.strides.end(), move.strides);
+  std::transform(copy.repeats.begin(), copy.repeats.end(), move.repeats, Divisor::of);
+  return {form, move};
+}
+
+std::optional<Pass> Packing::pass() const {
+  if (copies_.empty()) return std::nullopt;
+  PassBuilder<packing::Arguments> pass;
+  std::vector<std::string> forms;
+  i64 blocks = 0;
+  for (size_t i = 0; i < copies_.size(); ++i) {
+    const auto [form, move] = describe(copies_[i]);
+    pass.arguments.moves[i] = move;
+    pass.bind(pass.arguments.moves[i].from, copies_[i].slot);
+    pass.bind(pass.arguments.moves[i].to, kWorkspace);
+    forms.push_back(fmt::format("{{.element = {}, .per_pixel = {}, .vector = {}, .repeats = {}}}", form.element,
+                                form.per_pixel, form.vector, form.repeats));
+    blocks += ceil_div<i64>(move.count, packing::kThreads);
+    if (i == 0) pass.arguments.first_blocks = int(blocks);
   }
-  return passes;
+  const KernelText text{.entry = "pack_operands",
+                        .includes = {"packing.cuh"},
+                        .space = "packing",
+                        .config = fmt::format("{}", fmt::join(forms, ",\n    ")),
+                        .threads = packing::kThreads};
+  return pass.finish(text.source(), {blocks, packing::kThreads});
 }
 
 double Packing::cost_us(const Target& target) const {
-  return 1.5 * double(copies_.size()) + 2.5e-3 * double(product_.packed_bytes) / target.sustained_gbps();
+  return (copies_.empty() ? 0 : 2) + 2.5e-3 * double(product_.packed_bytes) / target.sustained_gbps();
 }
 
 }  // namespace ws

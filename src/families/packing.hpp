@@ -1,6 +1,7 @@
 // A first pass can copy an operand into the workspace with its channels (or k) contiguous and its rows aligned to
 // 16 bytes. That is nearly free beside a product of any size, and lets the copy engine read the rest.
 #pragma once
+#include "abi/packing.hpp"
 #include "core/recipe.hpp"
 #include "core/target.hpp"
 #include "families/product.hpp"
@@ -16,7 +17,8 @@ class Packing {
 
   /// The product, reading the copies in place of the operands that were packed.
   const Product& product() const { return product_; }
-  std::vector<Pass> passes() const;
+  /// Makes all the copies, if there are any.
+  std::optional<Pass> pass() const;
   double cost_us(const Target& target) const;
 
   /// For a factor that is a plain matrix. With `along_outer`, m or n stays the contiguous axis.
@@ -43,6 +45,7 @@ class Packing {
   std::array<i64, 5> add(Factor& factor, Copy copy);
   /// Rows that follow each other become one, which a warp reads in longer runs.
   static void join_rows(Copy& copy, int element);
+  std::pair<packing::Form, packing::Move> describe(Copy copy) const;
   Copy image_copy() const;
   Copy filter_copy() const;
   i64 whole_chunks(i64 elements) const { return round_up<i64>(elements, 16 / bytes_of(product_.input)); }

@@ -104,8 +104,14 @@ int register_limit(const Config& c) {
   return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
 }
 
-int resident_blocks(const Config& c, const Target& target) {
-  const Layout layout(c);
+/// A short sum never reaches the last stages, whose memory can then hold more blocks.
+Layout used_layout(Config c, i64 steps) {
+  c.stages = int(std::min<i64>(c.stages, steps));
+  return Layout(c);
+}
+
+int resident_blocks(const Config& c, i64 steps, const Target& target) {
+  const Layout layout = used_layout(c, steps);
   return target.resident_blocks(layout.threads, c.tensor_cores ? std::min(registers(c), 255) : register_limit(c),
                                 layout.total);
 }
@@ -137,7 +143,7 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const Cut cut(product, c);
   const int warps = c.warps_m * c.warps_n, used = registers(c);
   const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
-  const double resident = std::min<double>(resident_blocks(c, target), blocks);
+  const double resident = std::min<double>(resident_blocks(c, ceil_div<i64>(cut.steps, option.slices), target), blocks);
 
   // Except in f64, mma.sync reaches about 60% of the rate that Hopper's wgmma does.
   const double rate = c.tensor_cores ? target.tensor_rate(c.input) * (c.input == Type::f64 ? 1.2
@@ -168,12 +174,15 @@ KernelSource source_of(const Config& c) {
       "    .warps_m = {}, .warps_n = {}, .stages = {},\n    .a = {},\n    .b = {},\n    .result = {}, .serial = {}",
       spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages, spell(c.a),
       spell(c.b), spell(c.result), c.serial);
+  const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
+                                : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
+                                                       : std::pair{"mma/warp.cuh", "WarpMma"};
   return KernelText{
       .entry = fmt::format("{}_{}_{}x{}", c.tensor_cores ? "mma" : "simt", name_of(c.input), c.tile_m, c.tile_n),
-      .includes = {"tiled.cuh", c.tensor_cores ? "mma/warp.cuh" : "mma/fma.cuh"},
+      .includes = {"tiled.cuh", file},
       .space = "tiled",
       .config = config,
-      .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", c.tensor_cores ? "WarpMma" : "WarpFma"),
+      .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", multiply),
       .threads = Layout(c).threads,
       .resident = c.tensor_cores ? 1 : std::clamp(65536 / (register_limit(c) * Layout(c).threads), 1, 8)}
       .source();
@@ -197,7 +206,7 @@ Pass make_pass(const Product& product, const Option& option) {
     pass.bind(args.partials, kWorkspace);
   }
   pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
-  const Layout layout(config);
+  const Layout layout = used_layout(config, args.order.steps_per_slice);
   return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
 }
 
@@ -265,7 +274,7 @@ Proposal propose(const Request& request) {
     config.stages = request.pin.get("stages", config.async ? 3 : 2);
     config.result = whole;
     // What it refuses is too large to lay out.
-    const int resident = refuse(config, request.target) ? 1 : resident_blocks(config, request.target);
+    const int resident = refuse(config, request.target) ? 1 : resident_blocks(config, cut.steps, request.target);
     for (const int slices :
          split_choices(request, *product, cut.tiles, cut.steps, {1, 2, std::min(resident, 4), resident})) {
       const bool two_passes = slices > 1 && !config.serial;

@@ -96,7 +96,8 @@ WS_DEVICE void warp_multiply(const Arguments& args) {
   const auto a = ptx::load_global<Chunk>(args.in + 32L * thread()),
              b = ptx::load_global<Chunk>(args.in + 32L * thread() + 16);
   Sum d[4] = {Sum(thread()), 1, 2, 3};
-  ptx::mma<T>(d, a.v, {b.v[0], b.v[1]});
+  if constexpr (T == Type::f64) ptx::mma<T>(d, bit_cast<Pack<double, 2>>(a).v, {bit_cast<Pack<double, 2>>(b).v[0]});
+  else ptx::mma<T>(d, a.v, {b.v[0], b.v[1]});
   dump(args, d);
 }
 

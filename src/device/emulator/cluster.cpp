@@ -163,7 +163,7 @@ class Cluster final : public Machine {
     thread().stores.wait(pending, [&](const Box& box) { CopyEngine::end_reads(box, block().shared); });
   }
 
-  void mma(Type type, void* d, const u32* a, const u32* b) override {
+  void mma(Type type, void* d, const void* a, const void* b) override {
     require_sm(is_fp8(type) ? 89 : type == Type::f16 || is_integer(type) ? 75 : 80, "this type's mma.sync");
     MmaOperands mine{d, a, b};
     scheduler_.together("mma.sync", mine, [&](const auto& lanes) { multiply(lanes, type); });

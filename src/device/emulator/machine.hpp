@@ -60,7 +60,7 @@ class Machine {
   virtual void stores_commit() = 0;
   virtual void stores_wait(int pending) = 0;
 
-  virtual void mma(Type type, void* d, const u32* a, const u32* b) = 0;
+  virtual void mma(Type type, void* d, const void* a, const void* b) = 0;
   virtual void wgmma(const WgmmaRequest& request) = 0;
   virtual void wgmma_fence() = 0;
   virtual void wgmma_commit() = 0;

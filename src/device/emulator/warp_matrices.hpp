@@ -15,7 +15,7 @@ void store_matrices(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& mem
 
 struct MmaOperands {
   void* d;
-  const u32 *a, *b;
+  const void *a, *b;
 };
 
 void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type);

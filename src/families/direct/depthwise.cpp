@@ -90,8 +90,8 @@ Recipe make_recipe(const Product& product, const Config& c, const Target& target
 
 Proposal propose(const Request& request) {
   const Problem& p = request.problem;
-  if (p.op != Op::conv || p.groups != p.c || p.groups != p.k)
-    return {.refusals = {"takes pooling, and depthwise convolution (groups = c = k)"}};
+  if (p.groups != p.c || p.groups != p.k)
+    return {.refusals = {"takes pooling, tiny matrices and depthwise convolution (groups = c = k)"}};
   if (Refusal refusal = refuse_sliding(request)) return {.refusals = {*refusal}};
   const auto product = std::make_shared<const Product>(with_groups_as_columns(lower_to_product(p)));
   const Slide& w = product->slides[2];

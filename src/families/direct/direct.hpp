@@ -1,4 +1,4 @@
-// The direct family: kernels that slide a window through registers, with no matrix product.
+// The direct family: kernels whose threads each make whole sums in registers, with no tiles.
 #pragma once
 #include "families/family.hpp"
 
@@ -7,5 +7,9 @@ Proposal propose(const Request& request);
 }
 
 namespace ws::depthwise {
+Proposal propose(const Request& request);
+}
+
+namespace ws::dots {
 Proposal propose(const Request& request);
 }

@@ -120,7 +120,13 @@ class Search {
   }
 
   void try_tile(Config config) {
-    const std::vector<std::pair<int, int>> usual{{1, 1}, {2, 1}, {1, 2}};
+    std::vector<std::pair<int, int>> usual{{1, 1}, {2, 1}, {1, 2}};
+    // Clusters of four leave some multiprocessors idle, which only a single short wave can afford.
+    if (product_.batch * ceil_div<i64>(product_.m, 2L * config.tile_m) * ceil_div<i64>(product_.n, 2L * config.tile_n) *
+                4 <=
+            request_.target.multiprocessors * 10 / 11 &&
+        config.load == Load::matrix)
+      usual.emplace_back(2, 2);
     const std::vector<std::pair<int, int>> pinned{{pin_.get("cluster", 1, 0), pin_.get("cluster", 1, 1)}};
     for (const int depth : pin_.choices("tile", depths(config.load), 2)) {
       config.tile_k = depth;
@@ -216,9 +222,10 @@ class Search {
 Recipe make_recipe(const Packing& packing, const Option& option, const Target& target) {
   Recipe recipe = split_recipe(packing.product(), option.slices, option.two_passes,
                                [&](const Product& part) { return make_pass(part, option, target); });
-  const std::vector<Pass> copies = packing.passes();
-  recipe.passes.insert(recipe.passes.begin(), copies.begin(), copies.end());
-  recipe.main_pass = copies.size();
+  if (std::optional<Pass> copies = packing.pass()) {
+    recipe.passes.insert(recipe.passes.begin(), std::move(*copies));
+    recipe.main_pass = 1;
+  }
   return recipe;
 }
 

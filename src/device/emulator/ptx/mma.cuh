@@ -3,9 +3,9 @@
 
 namespace ws::ptx {
 
-template <Type T, class Sum>
-void mma(Sum (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
-  static_assert(sizeof(Sum) == bytes_of(sum_type(T)));
+template <Type T, class Sum, class Word>
+void mma(Sum (&d)[4], const Word (&a)[16 / sizeof(Word)], const Word (&b)[8 / sizeof(Word)]) {
+  static_assert(sizeof(Sum) == bytes_of(sum_type(T)) && sizeof(Word) == sizeof(Sum));
   machine->mma(T, d, a, b);
 }
 

@@ -1,0 +1,29 @@
+// The configuration and arguments of the kernel for batches of tiny matrices.
+#pragma once
+#include "abi/views.hpp"
+
+namespace ws::dots {
+
+struct Config {
+  Type input = Type::f32;
+  ResultForm result;
+};
+
+constexpr int kThreads = 256;
+
+/// Strides are in bytes.
+struct Matrices {
+  Address address = 0;
+  i64 batch = 0, outer = 0, depth = 0;
+};
+
+template <class Real>
+struct Arguments {
+  Matrices a, b;
+  int count = 0, terms = 0;  ///< sums, and the terms of each
+  Divisor rows, columns;
+  Divisor sharers;  ///< lanes that take a sum's terms in turn
+  Result<Real> result;
+};
+
+}  // namespace ws::dots

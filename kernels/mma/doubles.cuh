@@ -1,0 +1,52 @@
+// A warp's share of an f64 tile on tensor cores. Its sums leave room for few warps, which cannot hide each other's
+// waits, so each multiplies what it fetched the time before, even across the block's barrier.
+#pragma once
+#include "mma/warp_sums.cuh"
+
+namespace ws::tiled {
+
+template <Config C>
+class WarpDoubles : public WarpSums<C> {
+ public:
+  using WarpSums<C>::WarpSums;
+
+  WS_DEVICE void begin(u32 a_tile, u32 b_tile) { advance(a_tile, b_tile, 0); }
+  WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
+    WS_UNROLL
+    for (int k = 4; k < C.tile_k; k += 4) advance(a_tile, b_tile, k);
+  }
+  WS_DEVICE void drain() {
+    WS_UNROLL
+    for (int i = 0; i < kStrips; ++i) {
+      WS_UNROLL
+      for (int j = 0; j < kWidth / 8; ++j) ptx::mma<Type::f64>(this->sums[i][j], held_.a[i], held_.b[j]);
+    }
+  }
+
+  using WarpSums<C>::kStrips;
+
+ private:
+  using WarpSums<C>::kWidth;
+
+  struct Factors {
+    double a[kStrips][2], b[kWidth / 8][1];
+  };
+
+  WS_DEVICE void advance(u32 a_tile, u32 b_tile, int k) {
+    constexpr Layout kLayout{C};
+    const u32 a = a_tile + kLayout.a.offset(this->row + this->lane / 4, this->lane % 4),
+              b = b_tile + kLayout.b.offset(this->column + this->lane / 4, this->lane % 4);
+    Factors next;
+    WS_UNROLL
+    for (int i = 0; i < 2 * kStrips; ++i)
+      next.a[i / 2][i % 2] = ptx::load_shared<double>(a + kLayout.a.offset(i / 2 * 16 * C.warps_m + i % 2 * 8, k));
+    WS_UNROLL
+    for (int j = 0; j < kWidth / 8; ++j) next.b[j][0] = ptx::load_shared<double>(b + kLayout.b.offset(8 * j, k));
+    drain();
+    held_ = next;
+  }
+
+  Factors held_{};
+};
+
+}  // namespace ws::tiled

@@ -1,0 +1,83 @@
+#include "abi/dots.hpp"
+
+#include <bit>
+#include <cmath>
+#include <memory>
+
+#include "core/types.hpp"
+#include "families/direct/direct.hpp"
+#include "families/spelling.hpp"
+#include "families/views.hpp"
+
+namespace ws::dots {
+namespace {
+
+/// Nothing is reused between threads, so larger matrices are always better off in tiles.
+constexpr i64 kMostSums = 256, kMostTerms = 1 << 16;
+
+i64 threads_of(const Product& product, i64 sharers) { return product.batch * product.m * product.n * sharers; }
+
+double estimate_us(const Product& product, int sharers, const Target& target) {
+  const auto rounds = double(ceil_div<i64>(product.k, 4L * sharers));
+  const auto blocks = double(ceil_div<i64>(threads_of(product, sharers), i64(kThreads) * target.multiprocessors));
+  const double instructions = 70 * rounds + 10 * std::log2(sharers) + 70 + 10 * product.chain.size;
+  const double clocks = std::max(2 * blocks * instructions, std::ceil(blocks / 8) * (700 * rounds + instructions));
+  return 1.5 + std::hypot(1e-3 * clocks / target.sustained_ghz(), 1e-3 * product.bytes / target.sustained_gbps());
+}
+
+template <class Real>
+Recipe make_recipe(const Product& product, int sharers) {
+  const ResultForm form = form_of_result(product, 1);
+  PassBuilder<Arguments<Real>> pass;
+  auto& args = pass.arguments = {.count = int(threads_of(product, 1)),
+                                 .terms = int(product.k),
+                                 .rows = Divisor::of(product.m),
+                                 .columns = Divisor::of(product.n),
+                                 .sharers = Divisor::of(sharers)};
+  const auto bind = [&](Matrices& matrices, const Factor& f) {
+    matrices = {Address(f.offset), f.batch_stride, f.outer.single_stride().value(), f.depth.single_stride().value()};
+    pass.bind(matrices.address, f.slot);
+  };
+  bind(args.a, product.a);
+  bind(args.b, product.b);
+  bind_result(pass, args.result, product, form);
+  const KernelText text{
+      .entry = fmt::format("dots_{}", name_of(product.input)),
+      .includes = {"dots.cuh"},
+      .space = "dots",
+      .config = fmt::format(".input = {}, .result = {}", spell(storage_of(product.input)), spell(form)),
+      .threads = kThreads};
+  return {{pass.finish(text.source(), {ceil_div<i64>(threads_of(product, sharers), kThreads), kThreads})}};
+}
+
+Refusal refuse(const Product& product, int sharers) {
+  if (product.m * product.n > kMostSums || product.k > kMostTerms)
+    return fmt::format("takes products with at most {} sums of {} terms; got {} of {}", kMostSums, kMostTerms,
+                       product.m * product.n, product.k);
+  if (!std::has_single_bit(unsigned(sharers)) || sharers > 32)
+    return fmt::format("sharers is a power of two up to 32; got {}", sharers);
+  if (threads_of(product, sharers) > kMaxSize)
+    return fmt::format("{} threads are more than it can count", threads_of(product, sharers));
+  return std::nullopt;
+}
+
+}  // namespace
+
+Proposal propose(const Request& request) {
+  if (request.pin.get("alignment", 1) != 1) return {.refusals = {"it reads matrices one element at a time"}};
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  const auto make = product->input == Type::f64 ? make_recipe<double> : make_recipe<float>;
+  Proposal proposal;
+  Refusal refusal;
+  for (const int sharers : request.pin.choices("sharers", {1, 4, 16, 32})) {
+    if ((refusal = refuse(*product, sharers))) continue;
+    proposal.candidates.push_back({fmt::format("direct:alignment=1,sharers={}", sharers),
+                                   estimate_us(*product, sharers, request.target),
+                                   [=] { return make(*product, sharers); }});
+  }
+  if (proposal.candidates.empty()) return {.refusals = {refusal.value()}};
+  keep_cheapest(proposal.candidates, 3, 1.5);
+  return proposal;
+}
+
+}  // namespace ws::dots
