@@ -34,8 +34,8 @@ class WarpDoubles : public WarpSums<C> {
 
   WS_DEVICE void advance(u32 a_tile, u32 b_tile, int k) {
     constexpr Layout kLayout{C};
-    const u32 a = a_tile + kLayout.a.offset(this->row + this->lane / 4, this->lane % 4),
-              b = b_tile + kLayout.b.offset(this->column + this->lane / 4, this->lane % 4);
+    const u32 a = ptx::as_one_value(a_tile + kLayout.a.offset(this->row + this->lane / 4, this->lane % 4)),
+              b = ptx::as_one_value(b_tile + kLayout.b.offset(this->column + this->lane / 4, this->lane % 4));
     Factors next;
     WS_UNROLL
     for (int i = 0; i < 2 * kStrips; ++i)

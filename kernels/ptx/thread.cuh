@@ -18,6 +18,12 @@ WS_DEVICE u32 shared_base() {
   return u32(__cvta_generic_to_shared(shared));
 }
 
+/// Keeps the compiler from taking an address apart, so that constants added to it become the accesses' offsets.
+WS_DEVICE u32 as_one_value(u32 address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
 /// Dependent launch: once every block has called this, the stream's next kernel may start.
 WS_DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
