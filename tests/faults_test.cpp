@@ -10,6 +10,7 @@ using ::testing::Each;
 using ::testing::IsEmpty;
 
 constexpr const char* kGemm = "gemm f16 m=200 n=136 k=520 layout=nt epilogue=bias";
+constexpr const char* kConv = "conv f16 n=2 c=32 h=9 w=9 k=64 r=3 s=3";
 constexpr const char* kHopperKernel =
     "hopper:tile=64x128x64,warps=4x1x1,teams=1,cluster=1x1,stages=3,staging=1,resident=1,split=1";
 constexpr const char* kMmaKernel = "mma:tile=64x64x32,warps=2x2x1,stages=3,split=1";
@@ -61,20 +62,21 @@ TEST(Faults, AWrongSwizzle) {
 
 TEST(Faults, TooManyBytesExpected) {
   EXPECT_THAT(
-      reports("fill(kABytes + kBBytes,", "fill(kABytes + kBBytes + 16,"),
+      reports("fill(p_.step_bytes,", "fill(p_.step_bytes + 16,"),
       Each(ContainsRegex(
           "deadlock:\n  block [0-9]+, threads 0 to 127: waiting at the mbarrier at offset [0-9]+, whose phase 0 "
           "lacks 0 arrivals and 16 bytes")));
 }
 
 TEST(Faults, TooFewBytesExpected) {
-  EXPECT_THAT(reports("fill(kABytes + kBBytes,", "fill(kBBytes,"),
+  EXPECT_THAT(reports("fill(p_.step_bytes,", "fill(p_.step_bytes - kABytes,"),
               Each(AnyOf(diagnosis("bytes more than it expected"), diagnosis("a copy is still writing"))));
 }
 
 TEST(Faults, AMissingEdgePredicateOnALoad) {
   EXPECT_THAT(reports("column < end ?", "true ?"), Each(diagnosis("2-byte read outside any buffer")));
-  EXPECT_THAT(reports("outer.inside && depth.inside", "depth.inside", kMmaKernel),
+  EXPECT_THAT(reports("outer < outers_left_ &&", "", kMmaKernel), Each(diagnosis("16-byte read outside any buffer")));
+  EXPECT_THAT(reports("outer.inside && depth.inside", "depth.inside", kMmaKernel, kConv),
               Each(diagnosis("16-byte read outside any buffer")));
 }
 
@@ -109,9 +111,9 @@ TEST(Faults, ADroppedWaitForCpAsync) {
 }
 
 TEST(Faults, AMisalignedVector) {
-  EXPECT_THAT(
-      reports("address = outer.offset + depth.offset;", "address = outer.offset + depth.offset + 2;", kMmaKernel),
-      Each(diagnosis("misaligned 16-byte read of global memory")));
+  EXPECT_THAT(reports("address = outer.offset + depth.offset;", "address = outer.offset + depth.offset + 2;",
+                      kMmaKernel, kConv),
+              Each(diagnosis("misaligned 16-byte read of global memory")));
 }
 
 TEST(Faults, AnAccessOutsideSharedMemory) {

@@ -132,7 +132,8 @@ Recipe make_recipe(const Product& product, const Config& c) {
           spell(c.input), c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
           fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result)),
       .threads = layout.threads,
-      .resident = std::max(65536 / (layout.threads * registers(c)), 1)};
+      // Each quarter of a multiprocessor has its own 512 registers a lane.
+      .resident = std::max(512 / registers(c) * 128 / layout.threads, 1)};
   return {{pass.finish(text.source(), {blocks, layout.threads, 1, layout.total})}};
 }
 

@@ -100,7 +100,7 @@ int registers(const Config& c) {
 
 /// Left free, the compiler spends all its registers on fetching an FMA's factors early.
 int register_limit(const Config& c) {
-  const int needed = registers(c);
+  const int needed = registers(c) + (bytes_of(c.input) < 4 ? 16 : 0);  // narrow values are unpacked
   return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
 }
 
