@@ -66,8 +66,8 @@ class Kernel {
     auto index = Either<C.wide, i64, int>(flat);
     int channel = C.channels_last ? pop(args_.channels, index) : 0;
     WS_UNROLL
-    for (int axis = 2; axis >= 0; --axis) {
-      const int at = pop(args_.axes[axis].outputs, index);
+    for (int i = 0; i < 3; ++i) {  // if it counts down, NVRTC 13.0 never finishes the NCHW kernel
+      const int axis = 2 - i, at = pop(args_.axes[axis].outputs, index);
       corner_[axis] = at * args_.axes[axis].stride + args_.axes[axis].origin;
       x_ += corner_[axis] * args_.x_strides[1 + axis];
       y_ += at * args_.y_strides[1 + axis];

@@ -49,8 +49,8 @@ TEST(Compile, EveryFamilyAndTypeForEveryArchitecture) {
          {"conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 pad=1 epilogue=bias+gelu", "gemm bf16 m=512 n=512 k=512 layout=tn",
           "gemm f32 m=512 n=512 k=512", "gemm tf32x3 m=512 n=512 k=512", "gemm f64 m=512 n=512 k=512",
           "gemm s8 m=16 n=16 k=65536 layout=nt out=s8", "gemm e4m3 m=512 n=512 k=512 layout=nt",
-          "maxpool bf16 n=8 c=64 h=28 w=28 r=3 s=3", "conv f16 n=8 c=3 h=99 w=99 k=64 r=7 s=7",
-          "conv f16 n=8 c=96 h=56 w=56 k=96 r=7 s=7 groups=96"})
+          "maxpool bf16 n=8 c=64 h=28 w=28 r=3 s=3", "avgpool f32 n=8 c=64 h=28 w=28 r=2 s=2 layout=nchw",
+          "conv f16 n=8 c=3 h=99 w=99 k=64 r=7 s=7", "conv f16 n=8 c=96 h=56 w=56 k=96 r=7 s=7 groups=96"})
       choices.push_back(propose({parse_problem(text), target}).candidates.front());
     EXPECT_THAT(spilling(target, choices), ::testing::IsEmpty()) << name;
   }
