@@ -17,7 +17,7 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : args_(args), work_(args.order.at(ptx::block_index())) {}
 
   WS_DEVICE void run() {
-    const int warp = ptx::thread_index() / 32;
+    const int warp = ptx::thread_index() / 32 - warp_k_ * C.warps_m * C.warps_n;
     Multiply multiply(warp / C.warps_n, warp % C.warps_n, ptx::thread_index() % 32);
     main_loop(multiply);
     if constexpr (C.serial) finish_serially(multiply);
@@ -34,11 +34,14 @@ class Kernel {
   static constexpr bool kLags = C.tensor_cores && C.input == Type::f64;  ///< see WarpDoubles
   /// A thread's sums already come in whole accesses, and there are too few steps for a copy of each to matter.
   static constexpr bool kDirect =
-      Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
+      C.warps_k == 1 && Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
 
   WS_DEVICE void main_loop(Multiply& multiply) const {
     Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
     Gather<C, false> b(args_.b, work_.batch, work_.tile_n * C.tile_n);
+    constexpr u32 kAPart = kLayout.a.offset(0, C.tile_k / C.warps_k),
+                  kBPart = kLayout.b.offset(0, C.tile_k / C.warps_k);
+    const u32 a_part = warp_k_ * kAPart, b_part = kABytes + warp_k_ * kBPart;
     ptx::wait_for_previous_kernel();
     // The first turns only load. After them, each refills the stage that the turn before used.
     int slot = 0;
@@ -46,19 +49,19 @@ class Kernel {
     for (int ahead = 0; ahead < work_.steps + C.stages - 1; ++ahead) {
       const u32 filling = shared_ + slot * kStageBytes;
       slot = slot + 1 == C.stages ? 0 : slot + 1;
-      const u32 ready = shared_ + slot * kStageBytes;
+      const u32 ready = shared_ + slot * kStageBytes, ready_a = ready + a_part, ready_b = ready + b_part;
       const bool loads = ahead < work_.steps, multiplies = ahead >= C.stages - 1;
       if (multiplies) {
         if constexpr (C.async) ptx::copy_async_wait<C.stages - 2>();
         ptx::sync_block();
-        if constexpr (kLags) multiply.begin(ready, ready + kABytes);
+        if constexpr (kLags) multiply.begin(ready_a, ready_b);
       }
       if (loads) {
         a.start(filling, (work_.first_step + ahead) * C.tile_k);
         b.start(filling + kABytes, (work_.first_step + ahead) * C.tile_k);
       }
       if constexpr (C.async) ptx::copy_async_commit();
-      if (multiplies) multiply.multiply(ready, ready + kABytes);
+      if (multiplies) multiply.multiply(ready_a, ready_b);
       if (loads) {
         a.finish(filling);
         b.finish(filling + kABytes);
@@ -67,6 +70,11 @@ class Kernel {
     // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room now.
     ptx::let_next_kernel_start();
     if constexpr (kLags) multiply.drain();
+  }
+
+  WS_DEVICE static void add(Part& total, const Part& part) {
+    WS_UNROLL
+    for (int i = 0; i < kPart; ++i) total.v[i] += part.v[i];
   }
 
   WS_DEVICE u32 sum_at(int row, int column) const { return shared_ + row * kSumPitch + column * int(sizeof(Sum)); }
@@ -88,9 +96,16 @@ class Kernel {
       // Registers need constant indices; the rest of the loop is kept as one copy.
       WS_UNROLL
       for (int i = 0; i < Multiply::kStrips; ++i)
-        if (i == strip) multiply.for_each_run(i, [&](int row, int column, const auto& run) { put(row, column, run); });
+        if (i == strip)
+          multiply.for_each_run(i,
+                                [&](int row, int column, const auto& run) { put(warp_k_ * kRows + row, column, run); });
       ptx::sync_block();
-      flush(strip, work_.slice, [&](int row, int column) { return ptx::load_shared<Part>(sum_at(row, column)); });
+      flush(strip, work_.slice, [&](int row, int column) {
+        Part total = ptx::load_shared<Part>(sum_at(row, column));
+        WS_UNROLL
+        for (int i = 1; i < C.warps_k; ++i) add(total, ptx::load_shared<Part>(sum_at(i * kRows + row, column)));
+        return total;
+      });
     }
   }
 
@@ -121,11 +136,8 @@ class Kernel {
     for (int strip = 0; strip < Multiply::kStrips; ++strip) {
       flush(strip, 0, [&](int row, int column) {
         Part total{};
-        for (int slice = 0; slice < args_.slices; ++slice) {
-          const auto part = ptx::load_global<Part>(at(slice, strip * kRows + row, column));
-          WS_UNROLL
-          for (int i = 0; i < kPart; ++i) total.v[i] += part.v[i];
-        }
+        for (int slice = 0; slice < args_.slices; ++slice)
+          add(total, ptx::load_global<Part>(at(slice, strip * kRows + row, column)));
         return total;
       });
     }
@@ -156,6 +168,7 @@ class Kernel {
   const Args& args_;
   const Work work_;
   const u32 shared_ = ptx::shared_base();
+  const int warp_k_ = C.warps_k == 1 ? 0 : ptx::thread_index() / (32 * C.warps_m * C.warps_n);
 };
 
 }  // namespace ws::tiled

@@ -117,12 +117,20 @@ TEST_P(Kernels, ZerosInAFilterSpreadNoNanOrInfinity) {
     const std::string text = fmt::format("conv f16 n=1 c={} h=6 w=9 k=16 r=3 s=3 pad=1 groups={}", channels, groups);
     Values x(6UL * 9 * channels, 1);
     x[1] = not_a_number(), x[31 * channels + 2] = infinity(), x.back() = -infinity();
+    const Values w(16 * 9 * channels / groups, 2);
     const auto y = [&](const char* kernel) {
-      return run_on(device(), request_for(device(), text, kernel),
-                    {{"x", x}, {"w", Values(16 * 9 * channels / groups, 2)}})["y"];
+      return run_on(device(), request_for(device(), text, kernel), {{"x", x}, {"w", w}})["y"];
     };
     EXPECT_THAT(y(pin), ::testing::Pointwise(::testing::NanSensitiveDoubleEq(), y("simt"))) << text;
   }
+}
+
+TEST_P(Kernels, WarpsThatShareASum) {
+  expect_right("gemm f32 m=40 n=72 k=300 layout=nt beta=1 epilogue=bias", "simt:tile=32x64x64,warps=1x1x8");
+  expect_right("conv f16 n=1 c=24 h=9 w=9 k=40 r=3 s=3 layout=nchw", "mma:tile=32x32x64,warps=1x2x4,split=2");
+  if (device().target().tensor_rate(Type::f64) == 0) return;
+  for (const char* pin : {"mma:warps=2x2x2,instruction=16x8x4", "mma:warps=2x2x2,instruction=16x8x8"})
+    expect_right("gemm f64 m=70 n=66 k=100 layout=tn", pin);
 }
 
 TEST_P(Kernels, ASumInManySlices) {

@@ -143,11 +143,12 @@ std::string random_pin(const Problem& problem, const std::string& family) {
     return fmt::format("direct:alignment={},pixels={}", alignment, between(1, 5));
   if (family == "direct")
     return fmt::format("direct:alignment={},sharers={}", problem.is_pool() ? alignment : 1, among({1, 1, 2, 8, 32}));
-  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},alignment={},swizzle={},split={}{}", family,
+  const i64 sharing_k = among({1, 1, 2, 4});
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x{},stages={},alignment={},swizzle={},split={}{}", family,
                      among({16, 32, 64, 128}), among({16, 32, 64, 128}),
-                     widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}), among({1, 2, 4}),
-                     between(2, 4), alignment, between(1, 4), one_in(3) ? between(2, 11) : 1,
-                     one_in(3) ? ",serial=1" : "");
+                     sharing_k * widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}),
+                     among({1, 2, 4}), sharing_k, between(2, 4), alignment, between(1, 4),
+                     one_in(3) ? between(2, 11) : 1, one_in(3) ? ",serial=1" : "");
 }
 
 }  // namespace

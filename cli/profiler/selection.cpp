@@ -110,7 +110,7 @@ Point with_configuration(Point arguments, const Signature& s, const Pin& k) {
   triple("cluster_?_fallback", {0, 0, 0});
   arguments.set("stages", std::to_string(k.get("stages", 1)));
   triple("warps_?", field("warps"));
-  const int depth = 32 / bytes_of(s.dtype.value());
+  const int depth = k.get("instruction", 32 / bytes_of(s.dtype.value()), 2);
   triple("inst_?", hopper           ? std::array{64, k.get("tile", 0, 1), depth}
                    : s.tensor_cores ? std::array{16, 8, depth}
                                     : std::array{1, 1, 1});
@@ -204,8 +204,10 @@ std::vector<Match> Selector::matches(const Selection& selection, const Point& po
   const Signature& signature = selection.name.signature;
   request.pin = launch_pin(point, selection.name.exact.has_value());
   if (point.has("warps_m") && point.has("warps_n"))
-    request.pin = request.pin.with("warps", {int(std::clamp<i64>(point.number("warps_m"), 1, 64)),
-                                             int(std::clamp<i64>(point.number("warps_n"), 1, 64)), 1});
+    request.pin =
+        request.pin.with("warps", {int(std::clamp<i64>(point.number("warps_m"), 1, 64)),
+                                   int(std::clamp<i64>(point.number("warps_n"), 1, 64)),
+                                   point.has("warps_k") ? int(std::clamp<i64>(point.number("warps_k"), 1, 64)) : 1});
 
   std::vector<Match> found;
   std::set<std::string> seen;

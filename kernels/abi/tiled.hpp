@@ -12,6 +12,8 @@ struct Config {
   bool async = false;  ///< the GPU has cp.async
   int tile_m = 0, tile_n = 0, tile_k = 0;
   int warps_m = 1, warps_n = 1;
+  int warps_k = 1;  ///< warps that each take a part of every step, and add their sums through shared memory
+  int instruction_k = 0;
   int stages = 2;
   SourceForm a, b;
   ResultForm result;
@@ -46,10 +48,10 @@ struct Layout {
   WS_INLINE constexpr explicit Layout(const Config& c)
       : a(c, c.a, c.tile_m),
         b(c, c.b, c.tile_n),
-        threads(32 * c.warps_m * c.warps_n),
+        threads(32 * c.warps_m * c.warps_n * c.warps_k),
         stage_bytes(a.bytes + b.bytes),
         sum_pitch((c.tile_n + (c.result.along_rows ? 1 : 8)) * bytes_of(sum_type(c.input))),
-        total(larger(c.stages * stage_bytes, 16 * c.warps_m * sum_pitch)) {}
+        total(larger(c.stages * stage_bytes, 16 * c.warps_m * c.warps_k * sum_pitch)) {}
 };
 
 template <class Real>

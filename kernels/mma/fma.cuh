@@ -20,7 +20,7 @@ class WarpFma {
 
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
     WS_UNROLL
-    for (int k = 0; k < C.tile_k; k += kDepth) {
+    for (int k = 0; k < C.tile_k / C.warps_k; k += kDepth) {
       Sum a[kDepth][kRows], b[kDepth][kColumns];
       load<true>(a, a_tile, k);
       load<false>(b, b_tile, k);

@@ -13,7 +13,7 @@ class WarpMma : public WarpSums<C> {
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
     // tf32x3's fragments are three times the size, and fetching the next step's early would spill.
     WS_UNROLL_BY(C.input == Type::tf32x3 ? 1 : C.tile_k)
-    for (int k = 0; k < C.tile_k; k += 32 / kElement) {
+    for (int k = 0; k < C.tile_k / C.warps_k; k += 32 / kElement) {
       Fragment b[kWidth / 16];
       WS_UNROLL
       for (int j = 0; j < kWidth / 16; ++j) b[j] = load<false>(b_tile, this->column + 16 * j, k);

@@ -11,7 +11,19 @@ WS_DEVICE T load_global(Address from) {
 }
 template <class T>
 WS_DEVICE void store_global(Address to, const T& value) {
-  *static_cast<T*>(__cvta_global_to_generic(to)) = value;
+  // Left to itself, the compiler stores a pack of floats one at a time.
+  if constexpr (sizeof(T) == 16) {
+    const auto words = bit_cast<Pack<u32, 4>>(value);
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "l"(to), "r"(words.v[0]), "r"(words.v[1]), "r"(words.v[2]), "r"(words.v[3])
+                 : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    const auto words = bit_cast<Pack<u32, 2>>(value);
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words.v[0]), "r"(words.v[1]) : "memory");
+  } else {
+    *static_cast<T*>(__cvta_global_to_generic(to)) = value;
+  }
 }
 template <class T>
 WS_DEVICE T load_shared(u32 from) {

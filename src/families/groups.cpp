@@ -88,8 +88,8 @@ int instructions_per_row(const Config& c) {
 }
 
 /// What a thread is held to. Left free, the compiler would fetch every row at once, and fewer blocks would fit.
-int registers(const Config& c) {
-  const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16;
+int registers(const Config& c, const Target& target) {
+  const int held = (c.packed_filters || c.filter_vector > 1 ? 0 : 16) + (target.sm >= 100 ? 32 : 0);
   return round_up(std::max(4 * Layout(c).rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
 }
 
@@ -108,12 +108,12 @@ double estimate_us(const Product& product, const Config& c, const Target& target
   const double busy = std::hypot(std::max(multiplies * 3300 / target.tensor_rate(c.input), shared), issued / 4);
   const double alone = 1800 + (2 * issued + 6 * multiplies) / warps;
   const auto blocks = double(ceil_div<i64>(blocks_of(product, c), target.multiprocessors));
-  const double resident = target.resident_blocks(layout.threads, registers(c), layout.total);
+  const double resident = target.resident_blocks(layout.threads, registers(c, target), layout.total);
   const double clocks = std::hypot(blocks * busy, std::max(blocks / resident, 1.0) * alone);
   return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * product.bytes / target.sustained_gbps());
 }
 
-Recipe make_recipe(const Product& product, const Config& c) {
+Recipe make_recipe(const Product& product, const Config& c, const Target& target) {
   PassBuilder<Arguments> pass;
   bind_windows(pass, pass.arguments.windows, product, c.patch_h, c.patch_w);
   pass.arguments.tiles_n = Divisor::of(ceil_div<i64>(product.n, c.tile_n));
@@ -133,7 +133,7 @@ Recipe make_recipe(const Product& product, const Config& c) {
           fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result)),
       .threads = layout.threads,
       // Each quarter of a multiprocessor has its own 512 registers a lane.
-      .resident = std::max(512 / registers(c) * 128 / layout.threads, 1)};
+      .resident = std::max(512 / registers(c, target) * 128 / layout.threads, 1)};
   return {{pass.finish(text.source(), {blocks, layout.threads, 1, layout.total})}};
 }
 
@@ -179,7 +179,8 @@ Proposal propose(const Request& request) {
     const Config& c = option.config;
     proposal.candidates.push_back({fmt::format("groups:tile={}x{}x16,patch={}x{},warps={}x{}x1", c.patch_h * c.patch_w,
                                                c.tile_n, c.patch_h, c.patch_w, c.warps_m, c.tile_n / 8),
-                                   option.cost_us, [product, c] { return make_recipe(*product, c); }});
+                                   option.cost_us,
+                                   [product, c, target = request.target] { return make_recipe(*product, c, target); }});
   }
   return proposal;
 }

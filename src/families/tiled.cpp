@@ -16,7 +16,7 @@ namespace tiled {
 namespace {
 
 struct Shape {
-  int tile_m, tile_n, warps_m, warps_n;
+  int tile_m, tile_n, warps_m, warps_n, warps_k = 1;
 };
 
 constexpr auto kMmaShapes = std::to_array<Shape>({{128, 128, 2, 4},
@@ -29,19 +29,17 @@ constexpr auto kMmaShapes = std::to_array<Shape>({{128, 128, 2, 4},
                                                   {128, 16, 8, 1},
                                                   {32, 64, 1, 4},
                                                   {32, 32, 2, 2},
-                                                  {16, 64, 1, 4}});
-constexpr auto kSimtShapes = std::to_array<Shape>({{128, 128, 4, 2},
-                                                   {128, 128, 2, 2},
-                                                   {128, 64, 4, 1},
-                                                   {64, 128, 2, 2},
-                                                   {64, 64, 2, 1},
-                                                   {64, 64, 2, 2},
-                                                   {32, 128, 1, 2},
-                                                   {128, 32, 4, 1},
-                                                   {32, 64, 2, 2},
-                                                   {32, 32, 2, 1},
-                                                   {16, 128, 1, 2},
-                                                   {16, 32, 1, 1}});
+                                                  {16, 64, 1, 4},
+                                                  {128, 64, 2, 2, 2},
+                                                  {64, 64, 1, 2, 4},
+                                                  {64, 64, 2, 2, 2},
+                                                  {32, 32, 1, 2, 4}});
+constexpr auto kSimtShapes = std::to_array<Shape>(
+    {{128, 128, 4, 2},  {128, 128, 2, 2},   {128, 64, 4, 1},    {64, 128, 2, 2},    {64, 64, 2, 1},
+     {64, 64, 2, 2},    {32, 128, 1, 2},    {128, 32, 4, 1},    {32, 64, 2, 2},     {32, 32, 2, 1},
+     {16, 128, 1, 2},   {16, 32, 1, 1},     {128, 64, 4, 1, 2}, {64, 128, 2, 2, 2}, {64, 128, 1, 2, 4},
+     {64, 64, 2, 1, 4}, {32, 64, 1, 2, 8},  {64, 64, 1, 1, 8},  {32, 128, 1, 2, 4}, {32, 64, 1, 1, 8},
+     {32, 32, 1, 1, 8}, {16, 128, 1, 2, 4}, {16, 64, 1, 1, 8},  {16, 32, 1, 1, 8}});
 
 struct Option {
   Config config;
@@ -73,7 +71,7 @@ Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i
   return std::nullopt;
 }
 
-int instruction_k(Type type) { return 32 / bytes_of(type); }
+int least_instruction_k(Type type) { return 32 / bytes_of(type); }
 
 /// The accesses that a thread makes to fetch one stage of an operand.
 int accesses(const Config& c, const SourceForm& form, int extent) {
@@ -100,7 +98,8 @@ int registers(const Config& c) {
 
 /// Left free, the compiler spends all its registers on fetching an FMA's factors early.
 int register_limit(const Config& c) {
-  const int needed = registers(c) + (bytes_of(c.input) < 4 ? 16 : 0);  // narrow values are unpacked
+  // Narrow values are unpacked, and warps along k add up their sums while they still hold others.
+  const int needed = registers(c) + (bytes_of(c.input) < 4 || c.warps_k > 1 ? 16 : 0);
   return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
 }
 
@@ -117,16 +116,18 @@ int resident_blocks(const Config& c, i64 steps, const Target& target) {
 }
 
 Refusal refuse(const Config& c, const Target& target) {
-  for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n})
+  for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k})
     if (!std::has_single_bit(unsigned(value)) || value > 256)
       return fmt::format("tile and warps are powers of two up to 256; got {}", value);
-  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? instruction_k(c.input) : 16 / bytes_of(c.input);
-  if (c.tile_m < 16 * c.warps_m || c.tile_n < width * c.warps_n || c.tile_k < depth)
-    return fmt::format("a warp takes at least 16x{}x{}, which {}x{} warps cannot in a tile of {}x{}x{}", width, depth,
-                       c.warps_m, c.warps_n, c.tile_m, c.tile_n, c.tile_k);
-  if (c.warps_m * c.warps_n > 16) return fmt::format("a block has at most 16 warps; got {}", c.warps_m * c.warps_n);
+  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? c.instruction_k : 16 / bytes_of(c.input);
+  if (c.tile_m < 16 * c.warps_m || c.tile_n < width * c.warps_n || c.tile_k < depth * c.warps_k)
+    return fmt::format("a warp takes at least 16x{}x{}, which {}x{}x{} warps cannot in a tile of {}x{}x{}", width,
+                       depth, c.warps_m, c.warps_n, c.warps_k, c.tile_m, c.tile_n, c.tile_k);
+  if (const int warps = c.warps_m * c.warps_n * c.warps_k; warps > 16)
+    return fmt::format("a block has at most 16 warps; got {}", warps);
+  if (c.serial && c.warps_k > 1) return "serial=1 takes warps that do not divide k";
   const Layout layout(c);
-  const int words = c.tile_m * c.tile_n * bytes_of(sum_type(c.input)) / 4 / layout.threads;
+  const int words = c.tile_m * c.tile_n * bytes_of(sum_type(c.input)) / 4 / (32 * c.warps_m * c.warps_n);
   if (const int most = layout.threads > 256 ? 64 : 128; words > most)
     return fmt::format("a {}x{} tile takes {} registers of each thread for sums, and the limit is {}", c.tile_m,
                        c.tile_n, words, most);
@@ -141,7 +142,7 @@ double estimate_us(const Product& product, const Option& option, const Target& t
   const Config& c = option.config;
   const Layout layout(c);
   const Cut cut(product, c);
-  const int warps = c.warps_m * c.warps_n, used = registers(c);
+  const int warps = layout.threads / 32, used = registers(c);
   const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
   const double resident = std::min<double>(resident_blocks(c, ceil_div<i64>(cut.steps, option.slices), target), blocks);
 
@@ -160,7 +161,8 @@ double estimate_us(const Product& product, const Option& option, const Target& t
        gather) *
       (1 + 0.8 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
   const double epilogue =
-      c.tile_m * c.tile_n / 128.0 * (4 + c.result.chain.size + 30.0 / c.result.vector) + 1500 / resident;
+      c.tile_m * c.tile_n / 128.0 * (2 + 2 * c.warps_k + c.result.chain.size + 30.0 / c.result.vector) +
+      1500 / resident;
   const double clocks =
       blocks * (double(ceil_div<i64>(cut.steps, option.slices)) * step + epilogue) * (used > 232 ? 2 : 1);
   return 2 +
@@ -171,9 +173,10 @@ double estimate_us(const Product& product, const Option& option, const Target& t
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
-      "    .warps_m = {}, .warps_n = {}, .stages = {},\n    .a = {},\n    .b = {},\n    .result = {}, .serial = {}",
-      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages, spell(c.a),
-      spell(c.b), spell(c.result), c.serial);
+      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .instruction_k = {}, .stages = {},\n    .a = {},\n    .b = "
+      "{},\n    .result = {}, .serial = {}",
+      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k,
+      c.instruction_k, c.stages, spell(c.a), spell(c.b), spell(c.result), c.serial);
   const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
                                 : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
                                                        : std::pair{"mma/warp.cuh", "WarpMma"};
@@ -212,10 +215,11 @@ Pass make_pass(const Product& product, const Option& option) {
 
 std::string kernel_name(const Option& option) {
   const Config& c = option.config;
-  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", instruction_k(c.input)) : "";
-  return fmt::format("{}:tile={}x{}x{},warps={}x{}x1,stages={},{}alignment={},swizzle={},split={}{}",
-                     c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.stages,
-                     instruction, option.alignment, option.swizzle, option.slices, c.serial ? ",serial=1" : "");
+  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", c.instruction_k) : "";
+  return fmt::format("{}:tile={}x{}x{},warps={}x{}x{},stages={},{}alignment={},swizzle={},split={}{}",
+                     c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k,
+                     c.stages, instruction, option.alignment, option.swizzle, option.slices,
+                     c.serial ? ",serial=1" : "");
 }
 
 Refusal refuse_problem(const Request& request, bool tensor_cores) {
@@ -224,11 +228,12 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
   if (request.problem.is_pool()) return "multiplies matrices, and pooling has none";
   if (tensor_cores && request.target.tensor_rate(type) == 0)
     return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
+  const int least = least_instruction_k(type), depth = pin.get("instruction", least, 2);
   if (pin.get("instruction", 16, 0) != 16 || pin.get("instruction", 8, 1) != 8 ||
-      pin.get("instruction", instruction_k(type), 2) != instruction_k(type))
-    return fmt::format("the instruction for {} is 16x8x{}", name_of(type), instruction_k(type));
+      (depth != least && (type != Type::f64 || depth != 8)))
+    return fmt::format("the instruction for {} is 16x8x{}{}", name_of(type), least,
+                       type == Type::f64 ? " or 16x8x8" : "");
   if (pin.get("serial", 1) != 1) return "serial is 1, or left out";
-  if (pin.get("warps", 1, 2) != 1) return "warps do not divide k; use split";
   if (const int alignment = pin.get("alignment", 1);
       !std::has_single_bit(unsigned(alignment)) || alignment * bytes_of(type) > 16)
     return fmt::format("alignment is a power of two up to 16 bytes, which is {} for {}; got {}", 16 / bytes_of(type),
@@ -245,17 +250,26 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
            .async = request.target.sm >= 80,
            .serial = pin.has("serial")};
   c.a = form_of_a(product, alignment), c.b = form_of_b(product, alignment);
-  const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32} : std::vector{16})
+  // Of each warp.
+  const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32, 8} : std::vector{16})
                                   : element == 8 ? std::vector{16, 32, 8}
                                                  : std::vector{64 / element, 128 / element, 32 / element};
+  const std::vector<int> instructions = tensor_cores && element == 8 && request.target.sm == 90
+                                            ? std::vector{8, 4}
+                                            : std::vector{least_instruction_k(c.input)};
   std::vector<Config> configs;
-  std::set<std::array<int, 5>> seen;
+  std::set<std::array<int, 7>> seen;
   for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
     c.tile_m = pin.get("tile", shape.tile_m, 0), c.tile_n = pin.get("tile", shape.tile_n, 1);
     c.warps_m = pin.get("warps", shape.warps_m, 0), c.warps_n = pin.get("warps", shape.warps_n, 1);
-    for (const int depth : pin.choices("tile", depths, 2)) {
-      c.tile_k = depth;
-      if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n}).second) configs.push_back(c);
+    c.warps_k = pin.get("warps", pin.has("warps") ? 1 : shape.warps_k, 2);
+    for (const int depth : depths) {
+      c.tile_k = pin.get("tile", depth * std::min(c.warps_k, 16), 2);
+      for (const int instruction : pin.choices("instruction", instructions, 2)) {
+        c.instruction_k = instruction;
+        if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, instruction}).second)
+          configs.push_back(c);
+      }
     }
   }
   return configs;

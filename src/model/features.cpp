@@ -79,7 +79,7 @@ std::vector<float> Features::of(const Candidate& candidate, const Pin& kernel) c
                                log_of(tile_m),
                                log_of(tile_n),
                                log_of(tile_k * element_),
-                               field("warps") * field("warps", 1),
+                               field("warps") * field("warps", 1) * field("warps", 2),
                                field("teams"),
                                field("cluster"),
                                field("cluster", 1),

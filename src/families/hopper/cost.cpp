@@ -12,6 +12,11 @@ namespace {
 /// Limits that overlap imperfectly: a little over the larger of the two.
 double blend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
+/// Rows that start within a sector of memory are much slower to copy.
+bool straddles_sectors(const Factor& f) {
+  return std::max(f.outer.nearest_stride(), f.depth.nearest_stride()) % 32 != 0;
+}
+
 }  // namespace
 
 double estimate_us(const Product& product, const Option& option, const Target& target) {
@@ -31,8 +36,12 @@ double estimate_us(const Product& product, const Option& option, const Target& t
                                               : layout.a_bytes * std::min(1.0, double(product.m) / c.tile_m);
   const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
   const int ahead = c.load == Load::halo ? std::min(c.stages, kPatches * c.window_h * c.window_w) : c.stages;
+  const double straddling = c.load != Load::matrix
+                                ? 0
+                                : (straddles_sectors(product.a) ? a_bytes / c.cluster_n : 0) +
+                                      (straddles_sectors(product.b) ? double(layout.b_bytes) / c.cluster_m : 0);
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
-  const double fetch = std::max({fetched * busy / 10900, (a_bytes + layout.b_bytes) / 100,
+  const double fetch = std::max({fetched * busy / 10900, (a_bytes + layout.b_bytes) / 100, straddling / 35,
                                  1730.0 / ahead / std::min<double>(c.resident, turns), 200.0});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + 3e-4 * fetched);
