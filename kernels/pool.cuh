@@ -36,8 +36,12 @@ class Kernel {
         for (int i = 0; i < kAtOnce; ++i) {
           int t = first + i * C.sharers;
           const bool exists = t < cells;
-          const int s = args_.axes[2].window.pop(t), r = args_.axes[1].window.pop(t);
-          take(t, r, s, exists);
+          if constexpr (C.even) {
+            add(x_ + t * args_.cell_stride, exists, exists);
+          } else {
+            const int s = args_.axes[2].window.pop(t), r = args_.axes[1].window.pop(t);
+            take(t, r, s, exists);
+          }
         }
       }
     }
@@ -94,7 +98,10 @@ class Kernel {
       padded = padded && position < a.padded_end;
       from += reach * args_.x_strides[1 + axis];
     }
-    const bool counts = C.zero_border ? padded : inside;
+    add(from, inside, C.zero_border ? padded : inside);
+  }
+
+  WS_DEVICE void add(Address from, bool inside, bool counts) {
     Sum values[C.vector];
     WS_UNROLL
     for (Sum& value : values) value = C.maximum && !counts ? Sum(-infinity()) : 0;

@@ -43,6 +43,7 @@ class Kernel {
                   kBPart = kLayout.b.offset(0, C.tile_k / C.warps_k);
     const u32 a_part = warp_k_ * kAPart, b_part = kABytes + warp_k_ * kBPart;
     ptx::wait_for_previous_kernel();
+    if (args_.early) ptx::let_next_kernel_start();
     // The first turns only load. After them, each refills the stage that the turn before used.
     int slot = 0;
     WS_NO_UNROLL
@@ -67,7 +68,6 @@ class Kernel {
         b.finish(filling + kABytes);
       }
     }
-    // Any sooner, and the next kernel's blocks would crowd onto the multiprocessors that have room now.
     ptx::let_next_kernel_start();
     if constexpr (kLags) multiply.drain();
   }

@@ -108,6 +108,7 @@ TEST_P(Kernels, NarrowGroupsOfEachWidth) {
   for (const int groups : {96, 48, 24, 12, 6, 3})
     expect_right(fmt::format("conv f16 n=2 c=96 h=9 w=19 k=96 r=3 s=3 pad=1 groups={} epilogue=bias+relu", groups),
                  "groups");
+  expect_right("conv f16 n=11 c=16 w=40 k=16 s=31 pad=15 groups=16 epilogue=residual", "groups");
 }
 
 TEST_P(Kernels, ZerosInAFilterSpreadNoNanOrInfinity) {
@@ -125,12 +126,18 @@ TEST_P(Kernels, ZerosInAFilterSpreadNoNanOrInfinity) {
   }
 }
 
+TEST_P(Kernels, PoolingOverWholeImages) {
+  for (const char* text :
+       {"avgpool f16 n=3 c=24 d=2 h=5 w=7 t=2 r=5 s=7", "maxpool f32 n=2 c=3 h=12 w=7 r=6 s=7 stride=6 layout=nchw",
+        "avgpool f16 n=2 c=8 w=70 s=30 stride=30 ceil=1", "maxpool f16 n=2 c=8 h=6 w=8 r=6 s=7"})
+    expect_right(text, "direct:sharers=16");
+}
+
 TEST_P(Kernels, WarpsThatShareASum) {
   expect_right("gemm f32 m=40 n=72 k=300 layout=nt beta=1 epilogue=bias", "simt:tile=32x64x64,warps=1x1x8");
   expect_right("conv f16 n=1 c=24 h=9 w=9 k=40 r=3 s=3 layout=nchw", "mma:tile=32x32x64,warps=1x2x4,split=2");
   if (device().target().tensor_rate(Type::f64) == 0) return;
-  for (const char* pin : {"mma:warps=2x2x2,instruction=16x8x4", "mma:warps=2x2x2,instruction=16x8x8"})
-    expect_right("gemm f64 m=70 n=66 k=100 layout=tn", pin);
+  expect_right("gemm f64 m=70 n=66 k=100 layout=tn", "mma:warps=2x2x2");
 }
 
 TEST_P(Kernels, ASumInManySlices) {

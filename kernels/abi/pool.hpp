@@ -10,6 +10,7 @@ struct Config {
   bool zero_border = false;
   bool channels_last = true;
   bool wide = false;   ///< there are 2^31 outputs or more
+  bool even = false;   ///< no window leaves the image, and its cells are evenly spaced, as in global pooling
   int vector = 1;      ///< channels that a thread takes
   int sharers = 1;     ///< lanes that split one window
   int window[3] = {};  ///< compiled in when small; else 0
@@ -28,7 +29,7 @@ template <class Real>
 struct Arguments {
   Address x = 0, y = 0;
   i64 x_strides[5] = {}, y_strides[5] = {};  ///< bytes; n, d, h, w, c
-  i64 count = 0;
+  i64 count = 0, cell_stride = 0;
   Divisor channels;  ///< in vectors
   Axis axes[3];
   Real alpha = 1;

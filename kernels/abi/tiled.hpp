@@ -13,7 +13,6 @@ struct Config {
   int tile_m = 0, tile_n = 0, tile_k = 0;
   int warps_m = 1, warps_n = 1;
   int warps_k = 1;  ///< warps that each take a part of every step, and add their sums through shared memory
-  int instruction_k = 0;
   int stages = 2;
   SourceForm a, b;
   ResultForm result;
@@ -62,6 +61,9 @@ struct Arguments {
   /// For a serial split: [tiles, slices] of 8 bytes, and [tiles, slices, tile_m, tile_n] of sums.
   Address flags = 0, partials = 0;
   int slices = 1;
+  /// The next kernel may start before the main loop. If it is like this one and a multiprocessor has room for several
+  /// blocks, they would crowd onto those that are idle then.
+  bool early = false;
 };
 
 }  // namespace ws::tiled

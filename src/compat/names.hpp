@@ -22,7 +22,6 @@ struct Signature {
 struct Geometry {
   std::array<int, 3> tile{}, cluster{};
   int stages = 0, alignment = 0, teams = 0;
-  int instruction = 0;  ///< as a 2.x name runs its sizes together: 16816
   bool hopper = false;  ///< it is a 3.x name
 };
 

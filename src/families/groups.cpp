@@ -35,6 +35,15 @@ Refusal refuse_problem(const Request& request) {
   return std::nullopt;
 }
 
+/// A patch is several rows high, so a batch of sequences is taken as the rows of one image.
+Product with_images_as_rows(Product product) {
+  for (const Slide& s : std::span(product.slides).first(2))
+    if (s.size != 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0) return product;
+  const i64 images = std::exchange(product.a.outer.extents[0], 1);
+  product.slides[1] = {.size = images, .outputs = images, .pixel_stride = product.image_stride};
+  return product;
+}
+
 /// The fields that the product dictates.
 Config config_for(const Product& product) {
   Config c{.input = product.input, .group = int(product.taps().extents[3]), .result = form_of_result(product, 8)};
@@ -89,8 +98,8 @@ int instructions_per_row(const Config& c) {
 
 /// What a thread is held to. Left free, the compiler would fetch every row at once, and fewer blocks would fit.
 int registers(const Config& c, const Target& target) {
-  const int held = (c.packed_filters || c.filter_vector > 1 ? 0 : 16) + (target.sm >= 100 ? 32 : 0);
-  return round_up(std::max(4 * Layout(c).rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
+  const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16, spare = target.sm >= 100 ? 32 : 0;
+  return spare + round_up(std::max(4 * Layout(c).rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
 }
 
 /// Times are in a multiprocessor's clocks until the last line.
@@ -158,7 +167,8 @@ std::vector<Config> configs_for(const Product& product, const Pin& pin) {
 
 Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
-  const auto product = std::make_shared<const Product>(with_groups_as_columns(lower_to_product(request.problem)));
+  const auto product =
+      std::make_shared<const Product>(with_images_as_rows(with_groups_as_columns(lower_to_product(request.problem))));
   if (image_vector(*product) < 8)
     return {.refusals = {"the image's channels must be contiguous and aligned to 16 bytes"}};
   struct Option {

@@ -19,31 +19,22 @@ struct Shape {
   int tile_m, tile_n, warps_m, warps_n, warps_k = 1;
 };
 
-constexpr auto kMmaShapes = std::to_array<Shape>({{128, 128, 2, 4},
-                                                  {128, 128, 2, 2},
-                                                  {128, 64, 4, 2},
-                                                  {64, 128, 2, 4},
-                                                  {128, 64, 2, 2},
-                                                  {64, 64, 2, 2},
-                                                  {128, 32, 8, 1},
-                                                  {128, 16, 8, 1},
-                                                  {32, 64, 1, 4},
-                                                  {32, 32, 2, 2},
-                                                  {16, 64, 1, 4},
-                                                  {128, 64, 2, 2, 2},
-                                                  {64, 64, 1, 2, 4},
-                                                  {64, 64, 2, 2, 2},
-                                                  {32, 32, 1, 2, 4}});
-constexpr auto kSimtShapes = std::to_array<Shape>(
-    {{128, 128, 4, 2},  {128, 128, 2, 2},   {128, 64, 4, 1},    {64, 128, 2, 2},    {64, 64, 2, 1},
-     {64, 64, 2, 2},    {32, 128, 1, 2},    {128, 32, 4, 1},    {32, 64, 2, 2},     {32, 32, 2, 1},
-     {16, 128, 1, 2},   {16, 32, 1, 1},     {128, 64, 4, 1, 2}, {64, 128, 2, 2, 2}, {64, 128, 1, 2, 4},
-     {64, 64, 2, 1, 4}, {32, 64, 1, 2, 8},  {64, 64, 1, 1, 8},  {32, 128, 1, 2, 4}, {32, 64, 1, 1, 8},
-     {32, 32, 1, 1, 8}, {16, 128, 1, 2, 4}, {16, 64, 1, 1, 8},  {16, 32, 1, 1, 8}});
+// clang-format off
+constexpr auto kMmaShapes = std::to_array<Shape>({
+    {128, 128, 2, 4}, {128, 128, 2, 2}, {128, 64, 4, 2}, {64, 128, 2, 4}, {128, 64, 2, 2}, {64, 64, 2, 2},
+    {128, 32, 8, 1}, {128, 16, 8, 1}, {32, 64, 1, 4}, {32, 32, 2, 2}, {16, 64, 1, 4},
+    {128, 64, 2, 2, 2}, {64, 64, 2, 2, 2}, {32, 32, 1, 2, 4}});
+constexpr auto kSimtShapes = std::to_array<Shape>({
+    {128, 128, 4, 2}, {128, 128, 2, 2}, {128, 64, 4, 1}, {64, 128, 2, 2}, {64, 64, 2, 1}, {64, 64, 2, 2},
+    {32, 128, 1, 2}, {128, 32, 4, 1}, {32, 64, 2, 2}, {32, 32, 2, 1}, {16, 128, 1, 2}, {16, 32, 1, 1},
+    {64, 128, 2, 2, 2}, {64, 64, 2, 1, 4}, {32, 128, 1, 2, 4}, {32, 64, 1, 1, 8}, {32, 32, 1, 1, 8},
+    {16, 128, 1, 2, 4}, {16, 64, 1, 1, 8}, {16, 32, 1, 1, 8}});
+// clang-format on
 
 struct Option {
   Config config;
   int alignment = 1, swizzle = 1, slices = 1;
+  bool early = false;
   double cost_us = 0;
 };
 
@@ -71,7 +62,7 @@ Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i
   return std::nullopt;
 }
 
-int least_instruction_k(Type type) { return 32 / bytes_of(type); }
+int instruction_k(Type type) { return 32 / bytes_of(type); }
 
 /// The accesses that a thread makes to fetch one stage of an operand.
 int accesses(const Config& c, const SourceForm& form, int extent) {
@@ -119,7 +110,7 @@ Refusal refuse(const Config& c, const Target& target) {
   for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k})
     if (!std::has_single_bit(unsigned(value)) || value > 256)
       return fmt::format("tile and warps are powers of two up to 256; got {}", value);
-  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? c.instruction_k : 16 / bytes_of(c.input);
+  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? instruction_k(c.input) : 16 / bytes_of(c.input);
   if (c.tile_m < 16 * c.warps_m || c.tile_n < width * c.warps_n || c.tile_k < depth * c.warps_k)
     return fmt::format("a warp takes at least 16x{}x{}, which {}x{}x{} warps cannot in a tile of {}x{}x{}", width,
                        depth, c.warps_m, c.warps_n, c.warps_k, c.tile_m, c.tile_n, c.tile_k);
@@ -138,45 +129,47 @@ Refusal refuse(const Config& c, const Target& target) {
   return std::nullopt;
 }
 
+/// Its constants are a least-squares fit to f32 and f64 GEMMs on an H100. Times are in a multiprocessor's clocks until
+/// the last lines.
 double estimate_us(const Product& product, const Option& option, const Target& target) {
   const Config& c = option.config;
   const Layout layout(c);
   const Cut cut(product, c);
-  const int warps = layout.threads / 32, used = registers(c);
+  const i64 steps = ceil_div<i64>(cut.steps, option.slices);
+  const double warps = layout.threads / 32.0, sums = c.tile_m * c.tile_n;
   const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
-  const double resident = std::min<double>(resident_blocks(c, ceil_div<i64>(cut.steps, option.slices), target), blocks);
+  const double resident = std::min<double>(resident_blocks(c, steps, target), blocks);
 
-  // Except in f64, mma.sync reaches about 60% of the rate that Hopper's wgmma does.
-  const double rate = c.tensor_cores ? target.tensor_rate(c.input) * (c.input == Type::f64 ? 1.2
-                                                                      : target.sm >= 90    ? 0.6
-                                                                                           : 0.9)
-                                     : 1.05 * target.scalar_rate(c.input);
-  const double multiply = double(c.tile_m) * c.tile_n * c.tile_k / rate;
+  // Except in f64, mma.sync falls well short of the rate of Hopper's wgmma.
+  const double tensor_share = c.input == Type::f64 ? 1.75 : target.sm >= 90 ? 1 : 1.5;
+  // FMAs whose factors lie along k more often find two of them in one bank of registers.
+  const double scalar_share = 1 / (0.76 + 0.11 * (int(layout.a.along_depth) + int(layout.b.along_depth)));
+  const double rate =
+      c.tensor_cores ? tensor_share * target.tensor_rate(c.input) : scalar_share * target.scalar_rate(c.input);
   const double shared =
       double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / (c.tensor_cores ? 128 : 48);
   const double gather =
-      warps / 4.0 * (accesses(c, c.a, c.tile_m) * (8 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 8 + 40);
-  const double step =
-      (std::max({multiply + shared / 4, shared, layout.stage_bytes / 32.0, 700 / (resident * (c.stages - 1))}) +
-       gather) *
-      (1 + 0.8 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
+      warps / 4 * (accesses(c, c.a, c.tile_m) * (11.4 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 11.4 + 29);
+  const double limit = std::max({sums * c.tile_k / rate + 0.26 * shared, 0.6 * shared, layout.stage_bytes / 81.0,
+                                 520 / (resident * (c.stages - 1))});
+  const double step = (limit + gather) * (1 + 3.1 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
   const double epilogue =
-      c.tile_m * c.tile_n / 128.0 * (2 + 2 * c.warps_k + c.result.chain.size + 30.0 / c.result.vector) +
-      1500 / resident;
-  const double clocks =
-      blocks * (double(ceil_div<i64>(cut.steps, option.slices)) * step + epilogue) * (used > 232 ? 2 : 1);
-  return 2 +
-         std::hypot(1e-3 * clocks / (0.85 * target.sustained_ghz()), 1e-3 * product.bytes / target.sustained_gbps()) +
-         (option.slices > 1 ? second_pass_us(target, product, option.slices) : 0);
+      sums / 128 * (11 * c.warps_k + c.result.chain.size + std::max(30.0 / c.result.vector - 15, 0.5)) +
+      (170 + sums * bytes_of(c.result.chain.out) / 50) / resident;
+  // The few times measured for narrower types on tensor cores were this much longer.
+  const double penalty = (c.tensor_cores && c.input != Type::f64 ? 1.4 : 1) * (registers(c) > 232 ? 2 : 1);
+  const double clocks = blocks * (double(steps) * step + epilogue) * penalty;
+  return 2.9 + std::hypot(1e-3 * clocks / (0.886 * target.clock_ghz), 1e-3 * product.bytes / target.sustained_gbps()) +
+         (option.slices > 1 ? 0.9 * second_pass_us(target, product, option.slices) : 0);
 }
 
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
-      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .instruction_k = {}, .stages = {},\n    .a = {},\n    .b = "
+      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {},\n    .a = {},\n    .b = "
       "{},\n    .result = {}, .serial = {}",
-      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k,
-      c.instruction_k, c.stages, spell(c.a), spell(c.b), spell(c.result), c.serial);
+      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
+      spell(c.a), spell(c.b), spell(c.result), c.serial);
   const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
                                 : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
                                                        : std::pair{"mma/warp.cuh", "WarpMma"};
@@ -198,6 +191,7 @@ Pass make_pass(const Product& product, const Option& option) {
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments;
   args.order = TileOrder::of(cut.tiles_m, cut.tiles_n, product.batch, cut.steps, option.slices, option.swizzle);
+  args.early = option.early;
   args.a = source_of_a(product, config.a);
   args.b = source_of_b(product, config.b);
   pass.bind(args.a.address, product.a.slot);
@@ -215,7 +209,7 @@ Pass make_pass(const Product& product, const Option& option) {
 
 std::string kernel_name(const Option& option) {
   const Config& c = option.config;
-  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", c.instruction_k) : "";
+  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", instruction_k(c.input)) : "";
   return fmt::format("{}:tile={}x{}x{},warps={}x{}x{},stages={},{}alignment={},swizzle={},split={}{}",
                      c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k,
                      c.stages, instruction, option.alignment, option.swizzle, option.slices,
@@ -228,11 +222,9 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
   if (request.problem.is_pool()) return "multiplies matrices, and pooling has none";
   if (tensor_cores && request.target.tensor_rate(type) == 0)
     return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
-  const int least = least_instruction_k(type), depth = pin.get("instruction", least, 2);
   if (pin.get("instruction", 16, 0) != 16 || pin.get("instruction", 8, 1) != 8 ||
-      (depth != least && (type != Type::f64 || depth != 8)))
-    return fmt::format("the instruction for {} is 16x8x{}{}", name_of(type), least,
-                       type == Type::f64 ? " or 16x8x8" : "");
+      pin.get("instruction", instruction_k(type), 2) != instruction_k(type))
+    return fmt::format("the instruction for {} is 16x8x{}", name_of(type), instruction_k(type));
   if (pin.get("serial", 1) != 1) return "serial is 1, or left out";
   if (const int alignment = pin.get("alignment", 1);
       !std::has_single_bit(unsigned(alignment)) || alignment * bytes_of(type) > 16)
@@ -254,22 +246,15 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
   const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32, 8} : std::vector{16})
                                   : element == 8 ? std::vector{16, 32, 8}
                                                  : std::vector{64 / element, 128 / element, 32 / element};
-  const std::vector<int> instructions = tensor_cores && element == 8 && request.target.sm == 90
-                                            ? std::vector{8, 4}
-                                            : std::vector{least_instruction_k(c.input)};
   std::vector<Config> configs;
-  std::set<std::array<int, 7>> seen;
+  std::set<std::array<int, 6>> seen;
   for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
     c.tile_m = pin.get("tile", shape.tile_m, 0), c.tile_n = pin.get("tile", shape.tile_n, 1);
     c.warps_m = pin.get("warps", shape.warps_m, 0), c.warps_n = pin.get("warps", shape.warps_n, 1);
     c.warps_k = pin.get("warps", pin.has("warps") ? 1 : shape.warps_k, 2);
     for (const int depth : depths) {
       c.tile_k = pin.get("tile", depth * std::min(c.warps_k, 16), 2);
-      for (const int instruction : pin.choices("instruction", instructions, 2)) {
-        c.instruction_k = instruction;
-        if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, instruction}).second)
-          configs.push_back(c);
-      }
+      if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k}).second) configs.push_back(c);
     }
   }
   return configs;
@@ -300,6 +285,7 @@ Proposal propose(const Request& request) {
       if (refusal) continue;
       Option& option =
           options.emplace_back(Option{config, alignment, request.pin.get("swizzle", cut.tiles_n > 8 ? 8 : 1), slices});
+      option.early = two_passes || resident == 1;
       option.cost_us = estimate_us(*product, option, request.target);
     }
   }

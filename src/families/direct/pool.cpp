@@ -25,6 +25,19 @@ int widest_vector(const Problem& problem) {
   return elements.elements(1);
 }
 
+/// The elements from one cell of a window to the next, if that is always the same and no window leaves the image.
+std::optional<i64> cell_step(const Problem& problem) {
+  const Operand image = all_operands(problem).front();
+  Coordinates cells;
+  for (int axis = 0; axis < 3; ++axis) {
+    const ws::Axis& a = problem.axes[axis];
+    if (a.before != 0 || (problem.outputs(axis) - 1) * a.stride + a.reach() > a.size + std::min(a.after, 0L))
+      return std::nullopt;
+    cells.extents[1 + axis] = a.window, cells.strides[1 + axis] = a.window > 1 ? a.dilation * image.steps[1 + axis] : 0;
+  }
+  return cells.single_stride();
+}
+
 i64 threads_for(const Problem& problem, const Config& config) {
   return problem.n * problem.outputs(0) * problem.outputs(1) * problem.outputs(2) * (problem.c / config.vector) *
          config.sharers;
@@ -32,10 +45,10 @@ i64 threads_for(const Problem& problem, const Config& config) {
 
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
-      ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {},\n"
+      ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {}, .even = {},\n"
       "    .vector = {}, .sharers = {}, .window = {{{}, {}, {}}}",
-      spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.vector, c.sharers, c.window[0],
-      c.window[1], c.window[2]);
+      spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.even, c.vector, c.sharers,
+      c.window[0], c.window[1], c.window[2]);
   return KernelText{.entry = fmt::format("{}pool_{}", c.maximum ? "max" : "avg", name_of(c.input)),
                     .includes = {"pool.cuh"},
                     .space = "pool",
@@ -67,6 +80,7 @@ Recipe make_recipe(const Problem& problem, const Config& config) {
   }
   const i64 threads = threads_for(problem, config);
   args.count = threads / config.sharers;
+  args.cell_stride = cell_step(problem).value_or(0) * bytes_of(config.input);
   args.channels = Divisor::of(problem.c / config.vector);
   args.alpha = Real(problem.alpha);
   return {{pass.finish(source_of(config), {ceil_div<i64>(threads, kThreads), kThreads})}};
@@ -87,7 +101,7 @@ Proposal propose(const Request& request) {
   const int alignment = request.pin.get("alignment", 16 / bytes_of(p.dtype));
   const bool small = p.terms() <= kLargestUnrolledWindow;
   Proposal proposal;
-  for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 32})) {
+  for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 16, 32})) {
     if (!std::has_single_bit(unsigned(sharers)) || sharers > 32)
       return {.refusals = {fmt::format("sharers is a power of two up to 32; got {}", sharers)}};
     Config config{.input = storage_of(p.dtype),
@@ -98,12 +112,13 @@ Proposal propose(const Request& request) {
                   .vector = std::min(alignment, widest_vector(p)),
                   .sharers = sharers};
     config.wide = threads_for(p, config) / sharers > kMaxIndex;
+    config.even = !(small && sharers == 1) && cell_step(p);
     for (int axis = 0; axis < 3 && small && sharers == 1; ++axis) config.window[axis] = int(p.axes[axis].window);
     const auto make = p.dtype == Type::f64 ? make_recipe<double> : make_recipe<float>;
     proposal.candidates.push_back({fmt::format("direct:alignment={},sharers={}", alignment, sharers),
                                    estimate_us(p, config, request.target), [=] { return make(p, config); }});
   }
-  keep_cheapest(proposal.candidates, 3, 4);
+  keep_cheapest(proposal.candidates, 4, 4);
   return proposal;
 }
 

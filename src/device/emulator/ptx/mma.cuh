@@ -14,10 +14,4 @@ inline u32 round_to_tf32(u32 bits) {
   return (nan ? 0x7fffffff : bits + 0x1000) & 0xffffe000;
 }
 
-template <Type T>
-void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
-  machine->mma(T, d, a, b);
-  machine->mma(T, d, a + 2, b + 1);
-}
-
 }  // namespace ws::ptx
