@@ -2,6 +2,7 @@
 // WARPSMITH_FUZZ_CASES and WARPSMITH_FUZZ_SEED make the run longer or different; `make fuzz` sets them.
 #include <rapidcheck.h>
 
+#include "jit/nvrtc.hpp"
 #include "random_problems.hpp"
 #include "support.hpp"
 
@@ -80,13 +81,15 @@ TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
     const Values a = draw(wide_first ? 1 << 20 : 2), b = draw(wide_first ? 2 : 1 << 20);
     Values d(64);
     for (size_t i = 0; i < 512; ++i) d[i / 8] += a[i / 64 * 8 + i % 8] * b[i % 8 * 8 + i / 8 % 8];
-    const auto product = [&](const char* type) {
-      return run_on(device(), request_for(device(), fmt::format("gemm {} m=8 n=8 k=8", type), "tile=64x64x16"),
-                    {{"a", a}, {"b", b}})["d"];
+    const auto product = [&](const char* type, const char* family) {
+      return run_on(
+          device(),
+          request_for(device(), fmt::format("gemm {} m=8 n=8 k=8", type), fmt::format("{}:tile=64x64x16", family)),
+          {{"a", a}, {"b", b}})["d"];
     };
-    RC_ASSERT(product("f32") == d);
-    RC_ASSERT(product("tf32x3") == d);
-    lost += product("tf32") != d;
+    RC_ASSERT(product("f32", "simt") == d);
+    RC_ASSERT(product("tf32x3", "mma") == d);
+    lost += product("tf32", "mma") != d;
   });
   EXPECT_GT(lost, 0);
 }
@@ -116,6 +119,17 @@ TEST_P(Property, TheTwoReferencesAgree) {
         }
       }
     }
+  });
+}
+
+/// The emulator's kernels go through another compiler, so without a GPU only this shows that NVRTC takes them.
+TEST_P(Property, NvrtcTakesRandomKernels) {
+  if (on_gpu()) GTEST_SKIP() << "the other properties compile them";
+  holds(5, [&] {
+    const Request request{random_problem(false), parse_target(*rc::gen::element("h100", "h100", "a100", "sm_75"))};
+    const Candidate first = propose(request).candidates.front();
+    for (const KernelSource& source : sources_of({&first, 1}))
+      RC_ASSERT(compile_cached(Nvrtc(request.target), source).registers > 0);
   });
 }
 
