@@ -94,7 +94,7 @@ void Report::add(const Row& row, const Json& result) {
 
 void Report::count(const Row& row, const Json& result) {
   ++rows_;
-  device_ = result.value("device", device_);
+  if (const std::string device = result.value("device", ""); !device.empty()) devices_.insert(device);
   kernels_ += result.value("candidates", Json::array()).size();
   if (result["status"] != "ok")
     ++failed_, status_ = std::max(status_, result.contains("bad_input") ? kBadInput : kFailed);
@@ -151,7 +151,7 @@ ExitStatus Report::finish() const {
   if (baseline_) print_changes();
   if (settings_.json) return status_;
   std::string summary = fmt::format("\n{} of {} rows ok", rows_ - failed_, rows_);
-  if (!device_.empty()) summary += fmt::format(" on the {}", device_);
+  if (!devices_.empty()) summary += fmt::format(" on the {}", fmt::join(devices_, " and "));
   if (job_ != Job::bench)
     summary +=
         fmt::format("; {} kernel{} {}", kernels_, kernels_ == 1 ? "" : "s", job_ == Job::check ? "checked" : "tried");

@@ -1,5 +1,7 @@
 // Prints the rows of tune, bench and check as they finish, and then their totals.
 #pragma once
+#include <set>
+
 #include "jobs.hpp"
 #include "results.hpp"
 #include "tune/choice.hpp"
@@ -30,7 +32,7 @@ class Report {
   std::optional<Baseline> baseline_;
   std::vector<Json> lines_;  ///< of bench alone
   Table table_;
-  std::string device_;
+  std::set<std::string> devices_;
   int rows_ = 0, failed_ = 0;
   size_t kernels_ = 0;
   Totals totals_;

@@ -31,7 +31,13 @@ import warpsmith
 Model = Callable[[Tensor], Tensor]
 
 IMAGE = (3, 224, 224)
-SHAPES = {"resnet50": IMAGE, "mobilenet_v2": IMAGE, "convnext_tiny": IMAGE, "r3d_18": (3, 16, 112, 112), "vae": (4, 64, 72)}
+SHAPES = {
+    "resnet50": IMAGE,
+    "mobilenet_v2": IMAGE,
+    "convnext_tiny": IMAGE,
+    "r3d_18": (3, 16, 112, 112),
+    "vae": (4, 64, 72),
+}
 CASES = [f"{name}:{batch}" for name in SHAPES for batch in ((1,) if name == "vae" else (1, 32))]
 LATENT_SIZES = [(height, width) for height in (32, 48, 64, 80, 96) for width in (40, 56, 72, 104)]
 ROUNDS = 21
@@ -145,7 +151,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL:BATCH", help=" ".join(CASES))
     parser.add_argument("--peers", nargs="*", default=["eager", "max-autotune"], choices=["eager", "max-autotune"])
-    parser.add_argument("--seconds", type=float, default=1800, help="after which a case that still compiles is left out")
+    parser.add_argument(
+        "--seconds", type=float, default=1800, help="after which a case that still compiles is left out"
+    )
     arguments = parser.parse_args()
     context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + arguments.seconds
     with tempfile.TemporaryDirectory() as scratch:

@@ -13,8 +13,8 @@ def main() -> None:
     rows = [json.loads(line) for line in (DOCS / "performance.jsonl").read_text().splitlines()]
     speedups: dict[str, list[float]] = {}
     for row in rows:
-        if (DOCS.parent / "workloads" / f"{row.get('workload')}.csv").exists():
-            speedups.setdefault(row["workload"], []).append(row["vendor_us"] / row["us"])
+        card = row["device"].split()[1]
+        speedups.setdefault(f"{row['workload']} ({card})", []).append(row["vendor_us"] / row["us"])
     means = dict(
         sorted(
             ((name, statistics.geometric_mean(values)) for name, values in speedups.items()), key=lambda pair: pair[1]
@@ -22,14 +22,17 @@ def main() -> None:
     )
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "warpsmith", "font.family": "sans-serif"})
-    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.36 * len(means)), layout="constrained")
+    figure, axes = plt.subplots(figsize=(7, 0.9 + 0.27 * len(means)), layout="constrained")
     axes.axvline(1, color="0.4", linewidth=1)
     for height, (name, mean) in enumerate(means.items()):
         axes.scatter(speedups[name], [height] * len(speedups[name]), s=18, color="#1668c4", alpha=0.4, linewidths=0)
-        axes.scatter([mean], [height], marker="|", s=260, color="#c4500f", linewidths=2.5)
+        axes.scatter([mean], [height], marker="|", s=200, color="#c4500f", linewidths=2.5)
     axes.set_yticks(range(len(means)), [f"{name}  {mean:.2f}" for name, mean in means.items()])
     axes.set_ylim(-0.6, len(means) - 0.4)
-    axes.set_xlabel(f"Speed-up over cuBLAS and cuDNN on an {rows[0]['device']}: rows and their mean")
+    axes.set_xscale("log")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+    axes.minorticks_off()
+    axes.set_xlabel("Speed-up over cuBLAS and cuDNN: rows and their mean")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})

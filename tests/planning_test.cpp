@@ -127,6 +127,8 @@ TEST(Planning, AnIllegalPinIsRefusedWithItsRule) {
       {"hopper:load=im2col,tile=128x256x64,stages=9", "bytes of shared memory, and a block has 232448"},
       {"hopper:instruction=16x8x16", "has no field instruction"},
       {"mma:instruction=16x8x8", "the instruction for f16 is 16x8x16"},
+      {"mma:stages=65112", "2 to 16 stages"},
+      {"simt:warps=1x1x8,split=2,serial=1", "warps that do not divide k"},
       {"simt:split=1000", "would leave a slice"},
       {"direct", "depthwise convolution (groups = c = k)"}};
   for (const auto& item : cases) {

@@ -33,6 +33,7 @@ TEST_F(Results, OnlyAChangeBeyondNoiseIsARegression) {
   EXPECT_THAT(outcome.out, AllOf(::testing::ContainsRegex("worse +10.0 +10.5 +\\+5.0%"), HasSubstr("-10.0%")));
   EXPECT_THAT(outcome.err, HasSubstr("1 slower, 1 faster, 2 within noise, and 1 with no time"));
   EXPECT_EQ(run("report new.jsonl --baseline old.jsonl --only '[!w]*'").status, 0);
+  EXPECT_THAT(run("report old.jsonl").out, ::testing::ContainsRegex("5 of 5 rows ok on the .* and .*GPU"));
 }
 
 TEST_F(Results, BenchWritesItsFilesAndNamesStayText) {

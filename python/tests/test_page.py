@@ -37,8 +37,9 @@ def page(request, tmp_path):
 
 
 def test_it_shows_every_row_as_text_within_the_window(page):
-    assert page.title() == f"warpsmith on the {ROWS[0]['device']}"
-    assert page.locator("#versions").inner_text() == "cuDNN <i>9</i>"
+    assert page.title() == "warpsmith on the " + " and ".join(dict.fromkeys(row["device"] for row in ROWS))
+    versions = [f"{name} {number}" for name, number in ROWS[0]["versions"].items()]
+    assert page.locator("#versions").inner_text().split(" · ") == [*versions, "cuDNN <i>9</i>"]
     assert page.locator("#roofline .point").count() == page.locator("#bars i").count() == len(ROWS)
     assert page.locator("tr.failed td").first.inner_text() == ODD_NAME
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

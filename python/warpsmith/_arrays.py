@@ -68,6 +68,12 @@ class Framework:
         """All of `view` but the alignment, and quicker to get."""
         return self.view(array)
 
+    def inspect(self, arrays: Sequence[Array], key: list[Hashable]) -> tuple[Sequence[Array], list[int]]:
+        """Adds their signatures to `key`, and returns them readable, with their addresses."""
+        arrays = [self.readable(array) for array in arrays]
+        key += map(self.signature, arrays)
+        return arrays, [self.address(array) for array in arrays]
+
     def view(self, array: Array) -> View:
         _, code, bits, shape, strides, device_type, number = _core.describe(array)
         kinds = {0: f"int{bits}", 1: f"uint{bits}", 2: f"float{bits}", 4: f"bfloat{bits}", 10: "e4m3", 12: "e5m2"}
@@ -189,8 +195,15 @@ class Torch(Framework):
     def address(self, array: Array) -> int:
         return array.data_ptr()  # type: ignore[no-any-return]
 
-    def signature(self, array: Array) -> Hashable:
-        return array.shape, array.stride(), array.dtype, array.device
+    def inspect(self, arrays: Sequence[Array], key: list[Hashable]) -> tuple[Sequence[Array], list[int]]:
+        # In one loop, because a warm call's time on the host is mostly Python's calls.
+        addresses = []
+        for array in arrays:
+            if array.is_neg():
+                return self.inspect([self.readable(each) for each in arrays], key)
+            key += array.shape, array.stride(), array.dtype, array.device
+            addresses.append(array.data_ptr())
+        return arrays, addresses
 
     def view(self, array: Array) -> View:
         if array.device.type not in ("cuda", "cpu"):
@@ -216,8 +229,9 @@ class Torch(Framework):
 class Jax(Framework):
     """Its arrays are packed, and have no address until XLA runs the call."""
 
-    def signature(self, array: Array) -> Hashable:
-        return array.shape, array.dtype
+    def inspect(self, arrays: Sequence[Array], key: list[Hashable]) -> tuple[Sequence[Array], list[int]]:
+        key += ((array.shape, array.dtype) for array in arrays)
+        return arrays, []
 
     def view(self, array: Array) -> View:
         return View(array.shape, dense_strides(array.shape), type_name(array.dtype))
@@ -240,8 +254,8 @@ def _find(array: Array, name: str) -> Framework:
 
 def framework_of(arrays: Sequence[Array], names: Sequence[str]) -> Framework:
     first = _by_class.get(type(arrays[0])) or _find(arrays[0], names[0])
-    for array, name in zip(arrays, names, strict=False):
-        if _by_class.get(type(array)) is not first and _find(array, name) is not first:
+    for index, array in enumerate(arrays):
+        if _by_class.get(type(array)) is not first and _find(array, names[index]) is not first:
             kinds = [f"{type(a).__module__}.{type(a).__name__}" for a in (arrays[0], array)]
-            raise TypeError(f"{names[0]} is a {kinds[0]}, but {name} is a {kinds[1]}. Use one kind of array.")
+            raise TypeError(f"{names[0]} is a {kinds[0]}, but {names[index]} is a {kinds[1]}. Use one kind of array.")
     return first

@@ -132,22 +132,18 @@ def run(
     given = roles[-1] == "result"
     if given:
         framework.require_writable(arrays[-1])
-    arrays = [framework.readable(array) for array in arrays]
-    is_jax = isinstance(framework, Jax)
-    addresses = [] if is_jax else [framework.address(array) for array in arrays]
-    alignment = math.gcd(16, *addresses)
-    signatures = map(framework.signature, arrays)
-    key = (
+    parts: list[Hashable] = [
         type(operation),
         operation,
         settings,
         framework,
-        alignment,
         _devices.default,
         _core.planning_epoch(),
         *roles,
-        *signatures,
-    )
+    ]
+    arrays, addresses = framework.inspect(arrays, parts)
+    alignment = math.gcd(16, *addresses)
+    key = (alignment, *parts)
     call = _calls.get(key)
     if call is None:
         views = {
@@ -155,7 +151,7 @@ def run(
         }
         call = _prepare(operation, views, settings, framework, key)
 
-    if is_jax:
+    if not addresses:  # JAX gives none
         from . import _jax
 
         for problems in _recordings:

@@ -63,20 +63,18 @@ def _settings(options: Options, tensors: list[str]) -> _dispatch.Settings:
     )
 
 
-def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, options: Options) -> ArrayT:
-    pools = isinstance(operation, Pool)
-    known = _POOL_OPTIONS if pools else _OPTIONS
+_PLAIN, _BIASED = _settings({}, []), _settings({}, ["bias"])
+
+
+def _take_options(options: Options, roles: list[str], arrays: list[Array], known: frozenset[str]) -> _dispatch.Settings:
+    """Adds the options' arrays, in the order of the epilogue's steps."""
     for name in options:
         if name not in known:
             raise TypeError(f"unexpected keyword argument {name!r}. The options are: {', '.join(sorted(known))}.")
-    roles = ["first"] if pools else ["first", "second"]
-    arrays: list[Array] = [first] if pools else [first, second]
-    for role, array in (
-        ("scale", options.get("scale")),
-        ("bias", bias),
-        ("residual", options.get("residual")),
-        ("gate", options.get("gate")),
-    ):
+    if options.get("scale") is not None:
+        roles.insert(2, "scale")
+        arrays.insert(2, options["scale"])
+    for role, array in (("residual", options.get("residual")), ("gate", options.get("gate"))):
         if array is not None:
             roles.append(role)
             arrays.append(array)
@@ -84,6 +82,20 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
     if options.get("out") is not None:
         roles.append("result")
         arrays.append(options["out"])
+    return settings
+
+
+def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, options: Options) -> ArrayT:
+    known = _OPTIONS
+    arrays: list[Array]
+    if isinstance(operation, Pool):
+        roles, arrays, settings, known = ["first"], [first], _PLAIN, _POOL_OPTIONS
+    elif bias is None:
+        roles, arrays, settings = ["first", "second"], [first, second], _PLAIN
+    else:
+        roles, arrays, settings = ["first", "second", "bias"], [first, second, bias], _BIASED
+    if options:
+        settings = _take_options(options, roles, arrays, known)
 
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(first, torch.Tensor) and _needs_operator(arrays):
@@ -96,14 +108,15 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
 def _needs_operator(arrays: list[Array]) -> bool:
     """Whether PyTorch must see the call: to trace it, or to record it for gradients."""
     torch = sys.modules["torch"]
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing():
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
         return True
-    wants_grad = torch.is_grad_enabled()
-    return any(
-        isinstance(a, torch.Tensor)
-        and (a.is_meta or type(a) not in (torch.Tensor, torch.nn.Parameter) or (wants_grad and a.requires_grad))
-        for a in arrays
-    )
+    for array in arrays:
+        if type(array) is torch.Tensor or type(array) is torch.nn.Parameter:
+            if array.is_meta or (array.requires_grad and torch.is_grad_enabled()):
+                return True
+        elif isinstance(array, torch.Tensor):
+            return True
+    return False
 
 
 def _rank(array: Array, name: str) -> int:
@@ -135,14 +148,14 @@ def conv(
     **options: Unpack[Options],
 ) -> ArrayT:
     """As `conv1d`, `conv2d` or `conv3d`, by the weight's axes. `upsample` first repeats the input's pixels."""
-    operation = Conv(
-        _hashable(stride),
-        _hashable(padding),
-        _hashable(dilation),
-        groups,
-        _hashable(upsample),
-        _rank(weight, "weight") - 2,
-    )
+    if list in (type(stride), type(padding), type(dilation), type(upsample)):
+        stride, padding, dilation, upsample = (
+            _hashable(stride),
+            _hashable(padding),
+            _hashable(dilation),
+            _hashable(upsample),
+        )
+    operation = Conv(stride, padding, dilation, groups, upsample, _rank(weight, "weight") - 2)
     return _call(operation, input, weight, bias, options)
 
 

@@ -116,13 +116,13 @@ Refusal refuse(const Config& c, const Target& target) {
                        depth, c.warps_m, c.warps_n, c.warps_k, c.tile_m, c.tile_n, c.tile_k);
   if (const int warps = c.warps_m * c.warps_n * c.warps_k; warps > 16)
     return fmt::format("a block has at most 16 warps; got {}", warps);
+  if (c.stages < 2 || c.stages > 16) return fmt::format("the pipeline needs 2 to 16 stages, and has {}", c.stages);
   if (c.serial && c.warps_k > 1) return "serial=1 takes warps that do not divide k";
   const Layout layout(c);
   const int words = c.tile_m * c.tile_n * bytes_of(sum_type(c.input)) / 4 / (32 * c.warps_m * c.warps_n);
   if (const int most = layout.threads > 256 ? 64 : 128; words > most)
     return fmt::format("a {}x{} tile takes {} registers of each thread for sums, and the limit is {}", c.tile_m,
                        c.tile_n, words, most);
-  if (c.stages < 2 || c.stages > 16) return fmt::format("the pipeline needs 2 to 16 stages, and has {}", c.stages);
   if (layout.total > target.shared_per_block)
     return fmt::format("{} stages take {} bytes of shared memory, and a block has {}", c.stages, layout.total,
                        target.shared_per_block);
