@@ -1,14 +1,11 @@
-// The mma and simt families. They share a kernel, which takes any strides, and differ in its multiply.
-#include "abi/tiled.hpp"
-
+// The configurations that the mma and simt families offer, and the rules that they must keep.
 #include <bit>
-#include <cmath>
 #include <memory>
 #include <set>
 
 #include "core/types.hpp"
-#include "families/spelling.hpp"
 #include "families/split.hpp"
+#include "families/tiled/tiled.hpp"
 #include "families/views.hpp"
 
 namespace ws {
@@ -31,29 +28,6 @@ constexpr auto kSimtShapes = std::to_array<Shape>({
     {16, 128, 1, 2, 4}, {16, 64, 1, 1, 8}, {16, 32, 1, 1, 8}});
 // clang-format on
 
-struct Option {
-  Config config;
-  int alignment = 1, swizzle = 1, slices = 1;
-  bool early = false;
-  double cost_us = 0;
-};
-
-struct Cut {
-  i64 tiles_m, tiles_n, steps, tiles;
-
-  Cut(const Product& product, const Config& c)
-      : tiles_m(ceil_div<i64>(product.m, c.tile_m)),
-        tiles_n(ceil_div<i64>(product.n, c.tile_n)),
-        steps(ceil_div<i64>(product.k, c.tile_k)),
-        tiles(product.batch * tiles_m * tiles_n) {}
-};
-
-i64 flag_bytes(const Cut& cut, i64 slices) { return round_up(8 * cut.tiles * slices, 256L); }
-
-size_t serial_bytes(const Cut& cut, const Config& c, i64 slices) {
-  return flag_bytes(cut, slices) + cut.tiles * slices * c.tile_m * c.tile_n * bytes_of(sum_type(c.input));
-}
-
 Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i64 slices) {
   if (slices == 1) return "serial=1 adds up the slices of a split sum, so it needs split=2 or more";
   if (const size_t needed = serial_bytes(cut, c, slices); needed > request.max_workspace)
@@ -63,48 +37,6 @@ Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i
 }
 
 int instruction_k(Type type) { return 32 / bytes_of(type); }
-
-/// The accesses that a thread makes to fetch one stage of an operand.
-int accesses(const Config& c, const SourceForm& form, int extent) {
-  return ceil_div(extent * c.tile_k, form.vector * Layout(c).threads);
-}
-
-/// A thread's registers, roughly: its sums, its fragments, and the places and values of what it gathers.
-int registers(const Config& c) {
-  const Layout layout(c);
-  const int words = bytes_of(sum_type(c.input)) / 4, warp_m = c.tile_m / c.warps_m, warp_n = c.tile_n / c.warps_n;
-  int count = 20 + words * warp_m * warp_n / 32;
-  if (c.tensor_cores) count += 16 + (c.input == Type::tf32x3 ? 7 : words) * (warp_m + warp_n) / 4;
-  else
-    count += (layout.a.along_depth && layout.b.along_depth ? 16 : 0) + (layout.a.along_depth ? 4 : words) * warp_m / 4 +
-             (layout.b.along_depth ? 4 : words) * warp_n / 8;
-  for (const auto& [form, tile, extent] : {std::tuple{c.a, layout.a, c.tile_m}, std::tuple{c.b, layout.b, c.tile_n}}) {
-    const int bytes = form.vector * bytes_of(c.input), each = accesses(c, form, extent);
-    const bool is_held = !c.async || bytes < 4 || (form.vector > 1 && form.along_depth != tile.along_depth);
-    count +=
-        (form.along_depth || form.axes > 0 ? each : 1) * (3 + form.axes) + (is_held ? each * ceil_div(bytes, 4) : 0);
-  }
-  return count;
-}
-
-/// Left free, the compiler spends all its registers on fetching an FMA's factors early.
-int register_limit(const Config& c) {
-  // Narrow values are unpacked, and warps along k add up their sums while they still hold others.
-  const int needed = registers(c) + (bytes_of(c.input) < 4 || c.warps_k > 1 ? 16 : 0);
-  return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
-}
-
-/// A short sum never reaches the last stages, whose memory can then hold more blocks.
-Layout used_layout(Config c, i64 steps) {
-  c.stages = int(std::min<i64>(c.stages, steps));
-  return Layout(c);
-}
-
-int resident_blocks(const Config& c, i64 steps, const Target& target) {
-  const Layout layout = used_layout(c, steps);
-  return target.resident_blocks(layout.threads, c.tensor_cores ? std::min(registers(c), 255) : register_limit(c),
-                                layout.total);
-}
 
 Refusal refuse(const Config& c, const Target& target) {
   for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k})
@@ -127,84 +59,6 @@ Refusal refuse(const Config& c, const Target& target) {
     return fmt::format("{} stages take {} bytes of shared memory, and a block has {}", c.stages, layout.total,
                        target.shared_per_block);
   return std::nullopt;
-}
-
-/// Its constants are a least-squares fit to f32 and f64 GEMMs on an H100. Times are in a multiprocessor's clocks until
-/// the last lines.
-double estimate_us(const Product& product, const Option& option, const Target& target) {
-  const Config& c = option.config;
-  const Layout layout(c);
-  const Cut cut(product, c);
-  const i64 steps = ceil_div<i64>(cut.steps, option.slices);
-  const double warps = layout.threads / 32.0, sums = c.tile_m * c.tile_n;
-  const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
-  const double resident = std::min<double>(resident_blocks(c, steps, target), blocks);
-
-  // Except in f64, mma.sync falls well short of the rate of Hopper's wgmma.
-  const double tensor_share = c.input == Type::f64 ? 1.75 : target.sm >= 90 ? 1 : 1.5;
-  // FMAs whose factors lie along k more often find two of them in one bank of registers.
-  const double scalar_share = 1 / (0.76 + 0.11 * (int(layout.a.along_depth) + int(layout.b.along_depth)));
-  const double rate =
-      c.tensor_cores ? tensor_share * target.tensor_rate(c.input) : scalar_share * target.scalar_rate(c.input);
-  const double shared =
-      double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / (c.tensor_cores ? 128 : 48);
-  const double gather =
-      warps / 4 * (accesses(c, c.a, c.tile_m) * (11.4 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 11.4 + 29);
-  const double limit = std::max({sums * c.tile_k / rate + 0.26 * shared, 0.6 * shared, layout.stage_bytes / 81.0,
-                                 520 / (resident * (c.stages - 1))});
-  const double step = (limit + gather) * (1 + 3.1 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
-  const double epilogue =
-      sums / 128 * (11 * c.warps_k + c.result.chain.size + std::max(30.0 / c.result.vector - 15, 0.5)) +
-      (170 + sums * bytes_of(c.result.chain.out) / 50) / resident;
-  // The few times measured for narrower types on tensor cores were this much longer.
-  const double penalty = (c.tensor_cores && c.input != Type::f64 ? 1.4 : 1) * (registers(c) > 232 ? 2 : 1);
-  const double clocks = blocks * (double(steps) * step + epilogue) * penalty;
-  return 2.9 + std::hypot(1e-3 * clocks / (0.886 * target.clock_ghz), 1e-3 * product.bytes / target.sustained_gbps()) +
-         (option.slices > 1 ? 0.9 * second_pass_us(target, product, option.slices) : 0);
-}
-
-KernelSource source_of(const Config& c) {
-  const std::string config = fmt::format(
-      ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
-      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {},\n    .a = {},\n    .b = "
-      "{},\n    .result = {}, .serial = {}",
-      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
-      spell(c.a), spell(c.b), spell(c.result), c.serial);
-  const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
-                                : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
-                                                       : std::pair{"mma/warp.cuh", "WarpMma"};
-  return KernelText{
-      .entry = fmt::format("{}_{}_{}x{}", c.tensor_cores ? "mma" : "simt", name_of(c.input), c.tile_m, c.tile_n),
-      .includes = {"tiled.cuh", file},
-      .space = "tiled",
-      .config = config,
-      .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", multiply),
-      .threads = Layout(c).threads,
-      .resident = c.tensor_cores ? 1 : std::clamp(65536 / (register_limit(c) * Layout(c).threads), 1, 8)}
-      .source();
-}
-
-template <class Real>
-Pass make_pass(const Product& product, const Option& option) {
-  const Config& config = option.config;
-  const Cut cut(product, config);
-  PassBuilder<Arguments<Real>> pass;
-  auto& args = pass.arguments;
-  args.order = TileOrder::of(cut.tiles_m, cut.tiles_n, product.batch, cut.steps, option.slices, option.swizzle);
-  args.early = option.early;
-  args.a = source_of_a(product, config.a);
-  args.b = source_of_b(product, config.b);
-  pass.bind(args.a.address, product.a.slot);
-  pass.bind(args.b.address, product.b.slot);
-  bind_result(pass, args.result, product, config.result);
-  if (config.serial) {
-    args.slices = option.slices, args.partials = flag_bytes(cut, option.slices);
-    pass.bind(args.flags, kWorkspace);
-    pass.bind(args.partials, kWorkspace);
-  }
-  pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
-  const Layout layout = used_layout(config, args.order.steps_per_slice);
-  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
 }
 
 std::string kernel_name(const Option& option) {
@@ -295,14 +149,8 @@ Proposal propose(const Request& request) {
   keep_cheapest(options, is_foremost ? 24 : TensorCores ? 8 : 3, 1.8);
   Proposal proposal;
   for (const Option& option : options) {
-    const auto recipe = [product, option] {
-      const auto make = product->input == Type::f64 ? make_pass<double> : make_pass<float>;
-      const Config& c = option.config;
-      if (c.serial) return Recipe{{make(*product, option)}, serial_bytes(Cut(*product, c), c, option.slices)};
-      return split_recipe(*product, option.slices, option.slices > 1,
-                          [&](const Product& part) { return make(part, option); });
-    };
-    proposal.candidates.push_back({kernel_name(option), option.cost_us, recipe});
+    proposal.candidates.push_back(
+        {kernel_name(option), option.cost_us, [product, option] { return make_recipe(*product, option); }});
   }
   return proposal;
 }

@@ -1,0 +1,87 @@
+// What a configuration takes: registers, room on a multiprocessor, and time.
+#include <cmath>
+
+#include "core/types.hpp"
+#include "families/split.hpp"
+#include "families/tiled/tiled.hpp"
+
+namespace ws::tiled {
+namespace {
+
+/// The accesses that a thread makes to fetch one stage of an operand.
+int accesses(const Config& c, const SourceForm& form, int extent) {
+  return ceil_div(extent * c.tile_k, form.vector * Layout(c).threads);
+}
+
+/// A thread's registers, roughly: its sums, its fragments, and the places and values of what it gathers.
+int registers(const Config& c) {
+  const Layout layout(c);
+  const int words = bytes_of(sum_type(c.input)) / 4, warp_m = c.tile_m / c.warps_m, warp_n = c.tile_n / c.warps_n;
+  int count = 20 + words * warp_m * warp_n / 32;
+  if (c.tensor_cores) count += 16 + (c.input == Type::tf32x3 ? 7 : words) * (warp_m + warp_n) / 4;
+  else
+    count += (layout.a.along_depth && layout.b.along_depth ? 16 : 0) + (layout.a.along_depth ? 4 : words) * warp_m / 4 +
+             (layout.b.along_depth ? 4 : words) * warp_n / 8;
+  for (const auto& [form, tile, extent] : {std::tuple{c.a, layout.a, c.tile_m}, std::tuple{c.b, layout.b, c.tile_n}}) {
+    const int bytes = form.vector * bytes_of(c.input), each = accesses(c, form, extent);
+    const bool is_held = !c.async || bytes < 4 || (form.vector > 1 && form.along_depth != tile.along_depth);
+    count +=
+        (form.along_depth || form.axes > 0 ? each : 1) * (3 + form.axes) + (is_held ? each * ceil_div(bytes, 4) : 0);
+  }
+  return count;
+}
+
+}  // namespace
+
+int register_limit(const Config& c) {
+  // Narrow values are unpacked, and warps along k add up their sums while they still hold others.
+  const int needed = registers(c) + (bytes_of(c.input) < 4 || c.warps_k > 1 ? 16 : 0);
+  return c.tensor_cores || needed > 168 ? 255 : needed > 112 ? 168 : needed > 80 ? 128 : 96;
+}
+
+Layout used_layout(Config c, i64 steps) {
+  c.stages = int(std::min<i64>(c.stages, steps));
+  return Layout(c);
+}
+
+int resident_blocks(const Config& c, i64 steps, const Target& target) {
+  const Layout layout = used_layout(c, steps);
+  return target.resident_blocks(layout.threads, c.tensor_cores ? std::min(registers(c), 255) : register_limit(c),
+                                layout.total);
+}
+
+/// Its constants are a least-squares fit to f32 and f64 GEMMs on an H100. Times are in a multiprocessor's clocks until
+/// the last lines.
+double estimate_us(const Product& product, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Layout layout(c);
+  const Cut cut(product, c);
+  const i64 steps = ceil_div<i64>(cut.steps, option.slices);
+  const double warps = layout.threads / 32.0, sums = c.tile_m * c.tile_n;
+  const auto blocks = double(ceil_div<i64>(cut.tiles * option.slices, target.multiprocessors));
+  const double resident = std::min<double>(resident_blocks(c, steps, target), blocks);
+
+  // Except in f64, mma.sync falls well short of the rate of Hopper's wgmma.
+  const double tensor_share = c.input == Type::f64 ? 1.75 : target.sm >= 90 ? 1 : 1.5;
+  // FMAs whose factors lie along k more often find two of them in one bank of registers.
+  const double scalar_share = 1 / (0.76 + 0.11 * (int(layout.a.along_depth) + int(layout.b.along_depth)));
+  const double rate =
+      c.tensor_cores ? tensor_share * target.tensor_rate(c.input) : scalar_share * target.scalar_rate(c.input);
+  const double shared =
+      double(c.tile_m * c.warps_n + c.tile_n * c.warps_m) * c.tile_k * bytes_of(c.input) / (c.tensor_cores ? 128 : 48);
+  const double gather =
+      warps / 4 * (accesses(c, c.a, c.tile_m) * (11.4 + 4 * c.a.axes) + accesses(c, c.b, c.tile_n) * 11.4 + 29);
+  const double limit = std::max({sums * c.tile_k / rate + 0.26 * shared, 0.6 * shared, layout.stage_bytes / 81.0,
+                                 520 / (resident * (c.stages - 1))});
+  const double step = (limit + gather) * (1 + 3.1 / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
+  const double epilogue =
+      sums / 128 * (11 * c.warps_k + c.result.chain.size + std::max(30.0 / c.result.vector - 15, 0.5)) +
+      (170 + sums * bytes_of(c.result.chain.out) / 50) / resident;
+  // The few times measured for narrower types on tensor cores were this much longer.
+  const double penalty = (c.tensor_cores && c.input != Type::f64 ? 1.4 : 1) * (registers(c) > 232 ? 2 : 1);
+  const double clocks = blocks * (double(steps) * step + epilogue) * penalty;
+  return 2.9 + std::hypot(1e-3 * clocks / (0.886 * target.clock_ghz), 1e-3 * product.bytes / target.sustained_gbps()) +
+         (option.slices > 1 ? 0.9 * second_pass_us(target, product, option.slices) : 0);
+}
+
+}  // namespace ws::tiled

@@ -1,0 +1,71 @@
+// A configuration's source, arguments and passes.
+#include "core/types.hpp"
+#include "families/spelling.hpp"
+#include "families/split.hpp"
+#include "families/tiled/tiled.hpp"
+#include "families/views.hpp"
+
+namespace ws::tiled {
+namespace {
+
+i64 flag_bytes(const Cut& cut, i64 slices) { return round_up(8 * cut.tiles * slices, 256L); }
+
+KernelSource source_of(const Config& c) {
+  const std::string config = fmt::format(
+      ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
+      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {},\n    .a = {},\n    .b = "
+      "{},\n    .result = {}, .serial = {}",
+      spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
+      spell(c.a), spell(c.b), spell(c.result), c.serial);
+  const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
+                                : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
+                                                       : std::pair{"mma/warp.cuh", "WarpMma"};
+  return KernelText{
+      .entry = fmt::format("{}_{}_{}x{}", c.tensor_cores ? "mma" : "simt", name_of(c.input), c.tile_m, c.tile_n),
+      .includes = {"tiled.cuh", file},
+      .space = "tiled",
+      .config = config,
+      .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", multiply),
+      .threads = Layout(c).threads,
+      .resident = c.tensor_cores ? 1 : std::clamp(65536 / (register_limit(c) * Layout(c).threads), 1, 8)}
+      .source();
+}
+
+template <class Real>
+Pass make_pass(const Product& product, const Option& option) {
+  const Config& config = option.config;
+  const Cut cut(product, config);
+  PassBuilder<Arguments<Real>> pass;
+  auto& args = pass.arguments;
+  args.order = TileOrder::of(cut.tiles_m, cut.tiles_n, product.batch, cut.steps, option.slices, option.swizzle);
+  args.early = option.early;
+  args.a = source_of_a(product, config.a);
+  args.b = source_of_b(product, config.b);
+  pass.bind(args.a.address, product.a.slot);
+  pass.bind(args.b.address, product.b.slot);
+  bind_result(pass, args.result, product, config.result);
+  if (config.serial) {
+    args.slices = option.slices, args.partials = flag_bytes(cut, option.slices);
+    pass.bind(args.flags, kWorkspace);
+    pass.bind(args.partials, kWorkspace);
+  }
+  pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
+  const Layout layout = used_layout(config, args.order.steps_per_slice);
+  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
+}
+
+}  // namespace
+
+size_t serial_bytes(const Cut& cut, const Config& c, i64 slices) {
+  return flag_bytes(cut, slices) + cut.tiles * slices * c.tile_m * c.tile_n * bytes_of(sum_type(c.input));
+}
+
+Recipe make_recipe(const Product& product, const Option& option) {
+  const auto make = product.input == Type::f64 ? make_pass<double> : make_pass<float>;
+  const Config& c = option.config;
+  if (c.serial) return {{make(product, option)}, serial_bytes(Cut(product, c), c, option.slices)};
+  return split_recipe(product, option.slices, option.slices > 1,
+                      [&](const Product& part) { return make(part, option); });
+}
+
+}  // namespace ws::tiled
