@@ -147,6 +147,17 @@ def measure(case: str, peers: list[str], home: Path, parent: Connection) -> None
         parent.send(row | thread.submit(race, models, x, expected).result())
 
 
+def take_turn(case: str, pipe: Connection) -> bool:
+    try:
+        pipe.recv()
+        pipe.send("go")
+        print(json.dumps(pipe.recv()), flush=True)
+    except (EOFError, OSError):
+        print(f"{case} failed, or took too long", file=sys.stderr)
+        return False
+    return True
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, metavar="MODEL:BATCH", help=" ".join(CASES))
@@ -167,15 +178,7 @@ def main() -> None:
         for process, pipe in children.values():
             if not pipe.poll(max(deadline - time.monotonic(), 0)):
                 process.kill()
-        finished = 0
-        for case, (_, pipe) in children.items():
-            try:
-                pipe.recv()
-                pipe.send("go")
-                print(json.dumps(pipe.recv()), flush=True)
-                finished += 1
-            except (EOFError, OSError):
-                print(f"{case} failed, or took too long", file=sys.stderr)
+        finished = sum(take_turn(case, pipe) for case, (_, pipe) in children.items())
         for process, _ in children.values():
             process.join()
     sys.exit(finished < len(children))

@@ -70,7 +70,8 @@ Proposal propose(const Request& request) {
   Proposal proposal;
   Refusal refusal;
   for (const int sharers : request.pin.choices("sharers", {1, 4, 16, 32})) {
-    if ((refusal = refuse(*product, sharers))) continue;
+    refusal = refuse(*product, sharers);
+    if (refusal) continue;
     proposal.candidates.push_back({fmt::format("direct:alignment=1,sharers={}", sharers),
                                    estimate_us(*product, sharers, request.target),
                                    [=] { return make(*product, sharers); }});
