@@ -86,7 +86,7 @@ TEST_F(Trouble, ARowTooBigForTheGpuFailsAlone) {
 }
 
 TEST_F(Trouble, AWorkspaceCapHoldsInTuningAndRunning) {
-  for (const size_t cap : {0, 4096, 1 << 20}) {
+  for (const size_t cap : {0, 4095, 1 << 20}) {  // two slices take 4096 bytes
     const Json row = run(fmt::format("bench 'gemm f32 m=16 n=32 k=1024' --max-workspace {} --effort first --json", cap))
                          .objects()[0];
     EXPECT_EQ(row["status"], "ok");
