@@ -203,11 +203,11 @@ std::vector<Match> Selector::matches(const Selection& selection, const Point& po
                                      Request request) const {
   const Signature& signature = selection.name.signature;
   request.pin = launch_pin(point, selection.name.exact.has_value());
+  const auto warps = [&](const char* axis) {
+    return point.has(axis) ? int(std::clamp<i64>(point.number(axis), 1, 64)) : 1;
+  };
   if (point.has("warps_m") && point.has("warps_n"))
-    request.pin =
-        request.pin.with("warps", {int(std::clamp<i64>(point.number("warps_m"), 1, 64)),
-                                   int(std::clamp<i64>(point.number("warps_n"), 1, 64)),
-                                   point.has("warps_k") ? int(std::clamp<i64>(point.number("warps_k"), 1, 64)) : 1});
+    request.pin = request.pin.with("warps", {warps("warps_m"), warps("warps_n"), warps("warps_k")});
 
   std::vector<Match> found;
   std::set<std::string> seen;

@@ -99,7 +99,7 @@ Proposal propose(const Request& request) {
   const Problem& p = request.problem;
 
   const int alignment = request.pin.get("alignment", 16 / bytes_of(p.dtype));
-  const bool small = p.terms() <= kLargestUnrolledWindow;
+  const bool small = p.terms() <= kLargestUnrolledWindow, even = cell_step(p).has_value();
   Proposal proposal;
   for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 16, 32})) {
     if (!std::has_single_bit(unsigned(sharers)) || sharers > 32)
@@ -112,8 +112,9 @@ Proposal propose(const Request& request) {
                   .vector = std::min(alignment, widest_vector(p)),
                   .sharers = sharers};
     config.wide = threads_for(p, config) / sharers > kMaxIndex;
-    config.even = !(small && sharers == 1) && cell_step(p);
-    for (int axis = 0; axis < 3 && small && sharers == 1; ++axis) config.window[axis] = int(p.axes[axis].window);
+    const bool unrolled = small && sharers == 1;
+    config.even = even && !unrolled;
+    for (int axis = 0; axis < 3 && unrolled; ++axis) config.window[axis] = int(p.axes[axis].window);
     const auto make = p.dtype == Type::f64 ? make_recipe<double> : make_recipe<float>;
     proposal.candidates.push_back({fmt::format("direct:alignment={},sharers={}", alignment, sharers),
                                    estimate_us(p, config, request.target), [=] { return make(p, config); }});

@@ -105,7 +105,7 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
   for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
     c.tile_m = pin.get("tile", shape.tile_m, 0), c.tile_n = pin.get("tile", shape.tile_n, 1);
     c.warps_m = pin.get("warps", shape.warps_m, 0), c.warps_n = pin.get("warps", shape.warps_n, 1);
-    c.warps_k = pin.get("warps", pin.has("warps") ? 1 : shape.warps_k, 2);
+    c.warps_k = pin.get("warps", shape.warps_k, 2);
     for (const int depth : depths) {
       c.tile_k = pin.get("tile", depth * std::min(c.warps_k, 16), 2);
       if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k}).second) configs.push_back(c);
