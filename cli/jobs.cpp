@@ -4,7 +4,6 @@
 #include "core/version.hpp"
 #include "jit/nvrtc.hpp"
 #include "measure/peers/peers.hpp"
-#include "precompile.hpp"
 #include "results.hpp"
 #include "tune/tuner.hpp"
 
@@ -60,14 +59,20 @@ Problem shrink(const Problem& problem) {
 }
 
 JobRunner::JobRunner(Job job, const Settings& settings, const std::vector<Row>& rows, Observer& observer)
-    : job_(job), settings_(settings), rows_(rows), observer_(observer), device_(settings.open_device()) {}
+    : job_(job),
+      settings_(settings),
+      rows_(rows),
+      observer_(observer),
+      device_(settings.open_device()),
+      lookahead_(
+          *device_, rows.size(), [this](size_t row) { return work_for(rows_[row]); }, observer) {}
 
 Json JobRunner::run(size_t row) {
-  if (row >= compiled_until_) compile_ahead(row);
+  lookahead_.prepare(row);
   return job_ == Job::check ? check(rows_[row]) : job_ == Job::tune ? tune(rows_[row]) : bench(rows_[row]);
 }
 
-std::pair<Problem, std::vector<Candidate>> JobRunner::work_for(const Row& row) const {
+Lookahead::Work JobRunner::work_for(const Row& row) const {
   const Request whole = request(row.problem);
   if (job_ != Job::check && !settings_.no_tune) {
     std::vector<Candidate> candidates;
@@ -83,23 +88,6 @@ std::pair<Problem, std::vector<Candidate>> JobRunner::work_for(const Row& row) c
     candidate = propose(small).candidates.front();
   }
   return {small.problem, candidates};
-}
-
-/// Several rows at once, since one row's kernels may not fill the cores.
-void JobRunner::compile_ahead(size_t first_row) {
-  constexpr size_t kEnoughCandidates = 256;
-  std::vector<Candidate> all;
-  for (compiled_until_ = first_row; compiled_until_ < rows_.size() && all.size() < kEnoughCandidates;
-       ++compiled_until_) {
-    observer_.progress("planning", 0, 1);
-    try {
-      for (Candidate& candidate : work_for(rows_[compiled_until_]).second) all.push_back(std::move(candidate));
-    } catch (const Error&) {
-      continue;  // the row will meet it again, and report it
-    }
-  }
-  if (!device_->is_emulator()) precompile(device_->target(), sources_of(all), observer_);
-  compiled_ = compile_all(*device_, all, observer_);
 }
 
 Json JobRunner::check(const Row& row) const {

@@ -1,5 +1,6 @@
 // What tune, bench and check do to each row, on the device.
 #pragma once
+#include "lookahead.hpp"
 #include "settings.hpp"
 #include "terminal.hpp"
 #include "tune/trials.hpp"
@@ -16,9 +17,7 @@ class JobRunner {
   Json run(size_t row);
 
  private:
-  /// The problem that is run, and the candidates to compile for it: none if the row needs no work.
-  std::pair<Problem, std::vector<Candidate>> work_for(const Row& row) const;
-  void compile_ahead(size_t first_row);
+  Lookahead::Work work_for(const Row& row) const;
 
   Json check(const Row& row) const;
   Json tune(const Row& row) const;
@@ -30,8 +29,7 @@ class JobRunner {
   const std::vector<Row>& rows_;
   Observer& observer_;
   std::shared_ptr<Device> device_;
-  size_t compiled_until_ = 0;
-  std::vector<std::shared_ptr<const Kernel>> compiled_;
+  Lookahead lookahead_;
 };
 
 /// A problem of the same kind that the emulator runs in a moment. Its sums keep their length.

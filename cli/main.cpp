@@ -199,13 +199,14 @@ class CommandLine {
             "full -o workloads.tsv");
     collect->add_option("WHAT", settings_.what, "These problems or workload files, rather than random ones");
     collect->add_option("-o,--output", settings_.output, "The file. What it has is not measured again.")
-        ->required()
         ->type_name("FILE");
     collect->add_option("--seconds", settings_.seconds, "Start no problem after so long (600)")
         ->check(CLI::NonNegativeNumber);
     collect->add_option("--seed", settings_.seed, "Other problems, as for a second machine");
     collect->add_option("--device", settings_.device, "A GPU's number")->type_name("N");
-    collect->add_option("--effort", effort_, "24 candidates of each problem (default), or all")
+    collect->add_option("--target", settings_.target, "Only compile, for a GPU that will be given the kernel cache")
+        ->type_name("GPU");
+    collect->add_option("--effort", effort_, "Up to 22 candidates of each problem (default), or all")
         ->type_name("quick|full");
 
     CLI::App* train = add(model, "train", "Fit a model, and score it on the tenth of the problems that it did not see",

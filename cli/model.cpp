@@ -1,7 +1,6 @@
-// model collect, train and eval.
+// model train and eval.
 #include "model/model.hpp"
 
-#include <chrono>
 #include <random>
 
 #include "commands.hpp"
@@ -9,68 +8,10 @@
 #include "core/problem_text.hpp"
 #include "model/features.hpp"
 #include "model/measurements.hpp"
-#include "model/sampler.hpp"
-#include "precompile.hpp"
 #include "python.hpp"
-#include "supervisor.hpp"
-#include "tune/tuner.hpp"
 
 namespace ws::cli {
 namespace {
-
-constexpr size_t kMaxMeasurementBytes = 1 << 30;
-
-std::vector<Measurement> read_measurements(std::span<const std::string> paths) {
-  std::string joined = measurements_header();
-  for (const std::string& path : paths) {
-    const std::string text = read_file(path, kMaxMeasurementBytes);
-    try {
-      for (const Measurement& measurement : parse_measurements(text)) joined += to_line(measurement);
-    } catch (const InputError& error) {
-      throw bad_input("{}: {}", path, error.what());
-    }
-  }
-  return parse_measurements(joined);
-}
-
-/// Works in the child process. It knows the GPU, so it is the one to skip what has been measured.
-class Collector {
- public:
-  Collector(const Settings& settings, std::span<const Measurement> known, Observer& observer)
-      : settings_(settings), observer_(observer), device_(settings.open_device()) {
-    for (const Measurement& measurement : known)
-      if (measurement.target.name == device_->target().name) done_.insert(to_text(measurement.problem));
-  }
-
-  Json measure(const Problem& problem) {
-    if (!done_.insert(to_text(problem)).second) return Json::object();
-    const std::vector<Candidate> candidates = sample(problem);
-    precompile(device_->target(), sources_of(candidates), observer_);
-    Measurement measurement{device_->target(), problem};
-    Json answer = Json::object();
-    for (const Trial& trial : time_candidates(*device_, problem, candidates, false, observer_).trials) {
-      if (trial.timing) measurement.us[trial.kernel] = trial.timing->us;
-      else answer["message"] = fmt::format("{}: {}", trial.kernel, trial.message);
-    }
-    if (!measurement.us.empty()) answer["line"] = ws::to_line(measurement);
-    return answer;
-  }
-
- private:
-  /// Short of `full`: the best-ranked, and as many others, so that the model also learns what the ranking misses.
-  std::vector<Candidate> sample(const Problem& problem) const {
-    std::vector<Candidate> all = propose(settings_.request(problem, device_->target())).candidates;
-    if (settings_.effort == Effort::full || all.size() <= 2 * kQuickCandidates) return all;
-    std::shuffle(all.begin() + kQuickCandidates, all.end(), std::mt19937_64(short_hash(to_text(problem))));
-    all.resize(2 * kQuickCandidates);
-    return all;
-  }
-
-  const Settings& settings_;
-  Observer& observer_;
-  std::shared_ptr<Device> device_;
-  std::set<std::string> done_;
-};
 
 void print_scores(const Settings& settings, std::span<const Measurement> measurements, const Model* model) {
   std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same report every time
@@ -121,46 +62,6 @@ Json training_set(std::span<const Measurement> measurements, std::set<std::strin
 }
 
 }  // namespace
-
-ExitStatus model_collect_command(const Settings& settings) {
-  constexpr size_t kProblemsAtOnce = 20'000;
-  if (settings.emulated() || settings.only_plans())
-    throw bad_input("measurements need a GPU. Drop --target and --device emulator.");
-  require_writable(settings.output);
-  std::string text = fs::exists(settings.output) ? read_file(settings.output, kMaxMeasurementBytes) : "";
-  const std::vector<Measurement> known =
-      text.empty() ? std::vector<Measurement>() : read_measurements({&settings.output, 1});
-  // An unfinished last line would spoil the next.
-  if (!text.ends_with('\n'))
-    write_file(settings.output, text.empty() ? measurements_header() : text.substr(0, text.rfind('\n') + 1));
-
-  std::vector<Row> rows = settings.what.empty() ? std::vector<Row>() : settings.rows();
-  for (size_t i = 0; settings.what.empty() && i < known.size() + kProblemsAtOnce; ++i) {
-    const Problem problem = sample_problem(settings.seed, i);
-    rows.push_back({to_text(problem), problem});
-  }
-  const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(settings.seconds);
-  size_t added = 0, failed = 0;
-  Supervised work;
-  for (const Row& row : rows) work.names.push_back(row.name);
-  work.start = [&](Observer& observer) {
-    return [&, collector = std::make_shared<Collector>(settings, known, observer)](size_t row) {
-      return std::chrono::steady_clock::now() < end ? collector->measure(rows[row].problem) : Json::object();
-    };
-  };
-  work.kernel_seconds = [&](size_t row) { return kernel_seconds(settings, rows[row].problem); };
-  work.finished = [&](size_t row, const Json& answer) {
-    if (answer.contains("message"))
-      ++failed, print_note(fmt::format("{}: {}", rows[row].name, answer["message"].get<std::string>()));
-    if (answer.contains("line")) ++added, append_file(settings.output, answer["line"].get<std::string>());
-  };
-  supervise(work);
-  print_line(
-      settings.json
-          ? to_line({{"status", failed == 0 ? "ok" : "error"}, {"added", added}, {"problems", known.size() + added}})
-          : fmt::format("Measured {} problems; {} now has {}.", added, settings.output, known.size() + added));
-  return failed == 0 ? kFine : kFailed;
-}
 
 ExitStatus model_train_command(const Settings& settings) {
   constexpr size_t kFewestProblems = 20;

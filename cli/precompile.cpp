@@ -5,11 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 
 #include "core/system.hpp"
-#include "jit/nvrtc.hpp"
 #include "report.hpp"
 
 namespace ws::cli {
@@ -22,53 +20,71 @@ struct CompileMeter final : Observer {
   void compiled(double seconds) override { times.push_back(seconds); }
 };
 
-/// Takes sources until none is left, and writes each one's seconds to the pipe.
-[[noreturn]] void compile_share(const Nvrtc& nvrtc, std::span<const KernelSource> sources, std::atomic<size_t>& next,
-                                int pipe) {
+struct Done {
+  u32 index;
+  float seconds;
+};
+
+}  // namespace
+
+Compilers::Compilers(const Target& target, std::vector<KernelSource> sources)
+    : nvrtc_(target), sources_(std::move(sources)), finished_(sources_.size()) {
+  if (sources_.size() < 2 || usable_cores() < 2 || !cache_is_writable()) ready_ = sources_.size();
+}
+
+Compilers::~Compilers() {
+  if (next_ == nullptr) return;
+  *next_ = sources_.size();
+  for (Done done{}; read(pipe_, &done, sizeof(done)) > 0;) {}
+  close(pipe_);
+  for (const pid_t child : children_) waitpid(child, nullptr, 0);
+  munmap(next_, sizeof(*next_));
+}
+
+void Compilers::wait_for(size_t count, Observer& observer) {
+  while (next_ == nullptr && ready_ < count && find_cached(nvrtc_, sources_[ready_])) ++ready_;
+  if (next_ == nullptr && ready_ < count) start();
+  for (Done done{}; ready_ < count && read(pipe_, &done, sizeof(done)) == sizeof(done);) {
+    if (done.seconds > 0) observer.compiled(done.seconds);
+    finished_[done.index] = true;
+    while (ready_ < sources_.size() && finished_[ready_]) ++ready_;
+    observer.progress("compiling", ready_, sources_.size());
+  }
+}
+
+void Compilers::start() {
+  void* shared = mmap(nullptr, sizeof(*next_), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (shared == MAP_FAILED) return;
+  next_ = new (shared) std::atomic<size_t>(ready_);
+  std::array<int, 2> ends{};
+  if (pipe(ends.data()) != 0) return;
+  for (size_t i = 0; i < std::min(usable_cores(), sources_.size() - ready_); ++i) {
+    const pid_t child = fork();
+    if (child == 0) compile_share(ends[1]);
+    if (child > 0) children_.push_back(child);
+  }
+  close(ends[1]);
+  pipe_ = ends[0];
+}
+
+void Compilers::compile_share(int pipe) const {
+  constexpr int kNiceness = 10;  // the parent may be timing kernels
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  for (size_t i = next++; i < sources.size(); i = next++) {
-    double seconds = 0;
+  std::ignore = nice(kNiceness);
+  for (size_t i = (*next_)++; i < sources_.size(); i = (*next_)++) {
+    Done done{u32(i), 0};
     try {
-      seconds = compile_cached(nvrtc, sources[i]).seconds;
+      done.seconds = float(compile_cached(nvrtc_, sources_[i]).seconds);
     } catch (const std::exception& error) {
       log_line(error.what());
     }
-    if (write(pipe, &seconds, sizeof(seconds)) < 0) break;
+    if (write(pipe, &done, sizeof(done)) < 0) break;
   }
   _exit(0);
 }
 
-}  // namespace
-
-void precompile(const Target& target, std::span<const KernelSource> all, Observer& observer) {
-  if (all.size() < 2 || !cache_is_writable()) return;
-  const Nvrtc nvrtc(target);
-  std::vector<KernelSource> sources;
-  std::copy_if(all.begin(), all.end(), std::back_inserter(sources),
-               [&](const KernelSource& source) { return !find_cached(nvrtc, source); });
-  const size_t workers = std::min(usable_cores(), sources.size());
-  if (workers < 2) return;
-
-  void* shared = mmap(nullptr, sizeof(std::atomic<size_t>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (shared == MAP_FAILED) return;
-  auto& next = *new (shared) std::atomic<size_t>(0);
-  if (std::array<int, 2> ends{}; pipe(ends.data()) == 0) {
-    std::vector<pid_t> children;
-    for (size_t i = 0; i < workers; ++i) {
-      const pid_t child = fork();
-      if (child == 0) compile_share(nvrtc, sources, next, ends[1]);
-      if (child > 0) children.push_back(child);
-    }
-    close(ends[1]);
-    size_t done = 0;
-    for (double seconds = 0; read(ends[0], &seconds, sizeof(seconds)) == sizeof(seconds);) {
-      if (seconds > 0) observer.compiled(seconds);
-      observer.progress("compiling", ++done, sources.size());
-    }
-    close(ends[0]);
-    for (const pid_t child : children) waitpid(child, nullptr, 0);
-  }
-  munmap(shared, sizeof(std::atomic<size_t>));
+void precompile(const Target& target, std::span<const KernelSource> sources, Observer& observer) {
+  Compilers(target, {sources.begin(), sources.end()}).wait_for(sources.size(), observer);
 }
 
 std::vector<Binary> compile_with_progress(const Target& target, std::span<const KernelSource> sources) {

@@ -51,7 +51,10 @@ std::vector<Row> Settings::rows() const {
 std::shared_ptr<Device> Settings::open_device() const {
   if (only_plans()) throw bad_input("nothing can run on --target {} alone. Add --device emulator, or drop it.", target);
   if (emulated()) return make_emulator(planning_target(), seed);
-  return {std::shared_ptr<void>(), &ws::gpu(gpu_number(device))};
+  constexpr size_t kKeptBytes = size_t(8) << 30;  // rows take and return their buffers many times over
+  Device& opened = ws::gpu(gpu_number(device));
+  opened.memory().keep(kKeptBytes);
+  return {std::shared_ptr<void>(), &opened};
 }
 
 Target Settings::planning_target() const {

@@ -71,9 +71,10 @@ class Runner {
     std::vector<Candidate> candidates;
     candidates.reserve(matches.size());
     for (const Match& match : matches) candidates.push_back(match.candidate);
-    if (device_ && !device_->is_emulator()) precompile(device_->target(), sources_of(candidates), observer_);
+    const std::vector<KernelSource> sources = sources_of(candidates);
+    if (device_ && !device_->is_emulator()) precompile(device_->target(), sources, observer_);
     const auto loaded =
-        device_ ? compile_all(*device_, candidates, observer_) : std::vector<std::shared_ptr<const Kernel>>();
+        device_ ? compile_all(*device_, sources, observer_) : std::vector<std::shared_ptr<const Kernel>>();
     std::optional<Bench> bench;
     if (device_ && !matches.empty()) bench.emplace(*device_, problem_case, options_);
 

@@ -35,7 +35,7 @@ struct Mismatches {
 
 struct CompareArguments {
   Address got = 0, low = 0, high = 0;
-  Address tallies = 0;  ///< a Mismatches for each thread
+  Address tallies = 0;  ///< a word that any mismatch sets, in the room of a Mismatches; then one for each thread
   i64 count = 0;
   Type type = Type::f16;
 };

@@ -14,6 +14,7 @@ struct Config {
   int warps_m = 1, warps_n = 1;
   int warps_k = 1;  ///< warps that each take a part of every step, and add their sums through shared memory
   int stages = 2;
+  int instruction_k = 0;  ///< on tensor cores
   SourceForm a, b;
   ResultForm result;
   bool serial = false;  ///< of the blocks that split a sum, the last to finish adds it up

@@ -14,21 +14,31 @@ WS_DEVICE double min_nan(double a, double b) { return -max_nan(-a, -b); }
 WS_DEVICE float logistic(float v) { return ptx::reciprocal_fast(1 + ptx::exp2_fast(-1.44269504F * v)); }
 WS_DEVICE double logistic(double v) { return 1 / (1 + exp(-v)); }
 
-/// The normal distribution function, within 2e-7. The logarithm of its tail is nearly a parabola, so a polynomial
-/// (a weighted minimax fit, falling for all t) and one exp2 cost half of what erff does.
-WS_DEVICE float normal_cdf(float v) {
-  constexpr float kTerms[] = {1.51102777e-5F, -6.52062663e-5F, -4.41513024e-4F, 7.47308694e-3F,
-                              -0.0527818166F, -0.459116995F,   -1.1511147F,     -1};
-  const float t = fabsf(v);
-  float log_tail = -9.09458777e-7F;
+template <int N>
+WS_DEVICE float polynomial(const float (&terms)[N], float t) {
+  float sum = terms[0];
   WS_UNROLL
-  for (const float term : kTerms) log_tail = log_tail * t + term;
-  const float tail = ptx::exp2_fast(log_tail);
+  for (int i = 1; i < N; ++i) sum = sum * t + terms[i];
+  return sum;
+}
+
+/// The normal distribution function, within 2e-7, or 5e-7 for a result of 16 bits or fewer. The logarithm of its tail
+/// is nearly a parabola, so a polynomial (a weighted minimax fit, falling for all t) and one exp2 cost half of erff.
+template <Type Out>
+WS_DEVICE float normal_cdf(float v) {
+  constexpr float kLong[] = {-9.09458777e-7F, 1.51102777e-5F, -6.52062663e-5F,
+                             -4.41513024e-4F, 7.47308694e-3F, -0.0527818166F,
+                             -0.459116995F,   -1.1511147F,    -1};
+  constexpr float kShort[] = {-5.20448551e-4F, 7.39746386e-3F, -0.0525611658F, -0.459254723F, -1.15109135F, -1};
+  const float tail = ptx::exp2_fast(bytes_of(Out) > 2 ? polynomial(kLong, fabsf(v)) : polynomial(kShort, fabsf(v)));
   return v < 0 ? tail : 1 - tail;
 }
-WS_DEVICE double normal_cdf(double v) { return erfc(-0.7071067811865476 * v) / 2; }
+template <Type Out>
+WS_DEVICE double normal_cdf(double v) {
+  return erfc(-0.7071067811865476 * v) / 2;
+}
 
-template <Step S, class Real>
+template <Step S, Type Out, class Real>
 WS_DEVICE Real activate(Real v, Real x) {
   constexpr Real kZero = 0, kSix = 6;
   if constexpr (S == Step::mul) return v * x;
@@ -40,7 +50,7 @@ WS_DEVICE Real activate(Real v, Real x) {
   if constexpr (S == Step::tanh) return tanh(v);
   if constexpr (S == Step::silu) return v * logistic(v);
   if constexpr (S == Step::hardswish) return v * (min_nan(max_nan(v + 3, kZero), kSix) * Real(1.0 / 6));
-  if constexpr (S == Step::gelu) return v * normal_cdf(v);
+  if constexpr (S == Step::gelu) return v * normal_cdf<Out>(v);
   // (1 + tanh(u)) / 2 is logistic(2u).
   if constexpr (S == Step::gelu_tanh)
     return v * logistic(v * (Real(1.5957691216057308) + Real(0.07135481627260025) * v * v));

@@ -18,7 +18,7 @@ WS_DEVICE void apply_steps(Real (&v)[N], const Scalars<Real>& scalars, const Io&
       else if constexpr (kStep == Step::scale || kStep == Step::gate) v[i] *= u[i];
       else if constexpr (kStep == Step::residual) v[i] += x * u[i];
       else if constexpr (kStep == Step::copy) u[i] = x * v[i];
-      else v[i] = activate<kStep>(v[i], x);
+      else v[i] = activate<kStep, E.out>(v[i], x);
     }
     if constexpr (kStep == Step::copy) io.template copy<E.count(Step::copy, Index)>(u);
     apply_steps<E, Index + 1>(v, scalars, io);

@@ -64,7 +64,8 @@ WS_DEVICE void run(const CompareArguments& args) {
     if (got == low || expected::acceptable(args.type, got, low, load_bits(args.type, args.high, i))) continue;
     if (found.count++ == 0) found.first = i;
   }
-  ptx::store_global(args.tallies + first_item() * sizeof(Mismatches), Pack<i64, 2>{{found.count, found.first}});
+  ptx::store_global(args.tallies + (1 + first_item()) * sizeof(Mismatches), Pack<i64, 2>{{found.count, found.first}});
+  if (found.count > 0) ptx::store_global(args.tallies, u32(1));
 }
 
 }  // namespace ws::measure

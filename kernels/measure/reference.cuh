@@ -17,6 +17,7 @@ class Reference {
     const i64 planes = args_.task == Task::gemm ? shape[0] : args_.groups;
     columns_ = args_.task == Task::wgrad ? shape[4] : shape[4] / args_.groups;
     rows_ = shape[0] * shape[1] * shape[2] * shape[3] / (splits_rows() ? planes : 1);
+    if (args_.task == Task::wgrad) return filter_gradients(planes);
     // A warp's squares are 4 down and 8 across, so that its loads touch few cache lines.
     const i64 across = ceil_div<i64>(columns_, kSquare), down = ceil_div<i64>(rows_, 4L * kSquare);
     for (i64 i = first_item(); i < planes * down * across * 4; i += all_threads()) {
@@ -139,6 +140,15 @@ class Reference {
     return args_.rules.sum(sum, magnitudes);
   }
 
+  /// A filter has few elements and long sums, so a thread takes only one.
+  WS_DEVICE void filter_gradients(i64 planes) const {
+    for (i64 i = first_item(); i < planes * rows_ * columns_; i += all_threads()) {
+      const i64 plane = i / columns_ / rows_;
+      const Line line = line_of(plane, i / columns_ % rows_);
+      store(filter_gradient(plane, line, i % columns_), line, i % columns_);
+    }
+  }
+
   WS_DEVICE expected::Bounded pooled(const Line& line, i64 channel) const {
     const i64 r = args_.axes[1].taps, s = args_.axes[2].taps;
     double sum = 0, magnitudes = 0, largest = -infinity(), cells = 0;
@@ -192,7 +202,6 @@ class Reference {
       if (row + i >= rows_ || column + j >= columns_) continue;
       const Line line = line_of(plane, row + i);
       expected::Bounded sum = args_.rules.sum(indexable.sum[i][j], indexable.magnitudes[i][j]);
-      if (args_.task == Task::wgrad) sum = filter_gradient(plane, line, column + j);
       if (args_.task == Task::maxpool || args_.task == Task::avgpool) sum = pooled(line, column + j);
       store(sum, line, column + j + (splits_rows() ? 0 : plane * columns_));
     }

@@ -13,7 +13,7 @@ class WarpDoubles : public WarpSums<C> {
   WS_DEVICE void begin(u32 a_tile, u32 b_tile) { advance(a_tile, b_tile, 0); }
   WS_DEVICE void multiply(u32 a_tile, u32 b_tile) {
     WS_UNROLL
-    for (int k = 4; k < C.tile_k / C.warps_k; k += 4) advance(a_tile, b_tile, k);
+    for (int k = C.instruction_k; k < C.tile_k / C.warps_k; k += C.instruction_k) advance(a_tile, b_tile, k);
   }
   WS_DEVICE void drain() {
     WS_UNROLL
@@ -28,8 +28,10 @@ class WarpDoubles : public WarpSums<C> {
  private:
   using WarpSums<C>::kWidth;
 
+  static constexpr int kQuads = C.instruction_k / 4;
+
   struct Factors {
-    double a[kStrips][2], b[kWidth / 8][1];
+    double a[kStrips][2 * kQuads], b[kWidth / 8][kQuads];
   };
 
   WS_DEVICE void advance(u32 a_tile, u32 b_tile, int k) {
@@ -38,10 +40,14 @@ class WarpDoubles : public WarpSums<C> {
               b = ptx::as_one_value(b_tile + kLayout.b.offset(this->column + this->lane / 4, this->lane % 4));
     Factors next;
     WS_UNROLL
-    for (int i = 0; i < 2 * kStrips; ++i)
-      next.a[i / 2][i % 2] = ptx::load_shared<double>(a + kLayout.a.offset(i / 2 * 16 * C.warps_m + i % 2 * 8, k));
-    WS_UNROLL
-    for (int j = 0; j < kWidth / 8; ++j) next.b[j][0] = ptx::load_shared<double>(b + kLayout.b.offset(8 * j, k));
+    for (int quad = 0; quad < kQuads; ++quad, k += 4) {
+      WS_UNROLL
+      for (int i = 0; i < 2 * kStrips; ++i)
+        next.a[i / 2][2 * quad + i % 2] =
+            ptx::load_shared<double>(a + kLayout.a.offset(i / 2 * 16 * C.warps_m + i % 2 * 8, k));
+      WS_UNROLL
+      for (int j = 0; j < kWidth / 8; ++j) next.b[j][quad] = ptx::load_shared<double>(b + kLayout.b.offset(8 * j, k));
+    }
     drain();
     held_ = next;
   }

@@ -66,6 +66,15 @@ WS_DEVICE void mma(double (&d)[4], const double (&a)[2], const double (&b)[1]) {
 #endif
 }
 
+/// Two of those in one, which reads and writes the sums half as often.
+template <Type T>
+WS_DEVICE void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+}
+
 /// Rounds to TF32's 10 fraction bits, ties away from zero. The multiply itself would cut them off.
 WS_DEVICE u32 round_to_tf32(u32 bits) {
   u32 v;

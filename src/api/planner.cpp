@@ -152,7 +152,7 @@ void preload(Device& device, std::span<const Request> requests, Observer& observ
   Loader loader(device, *stock);
   const std::vector<KernelSource> sources = sources_of(candidates);
   for (const KernelSource& source : sources) loader.load(source);
-  std::vector<std::shared_ptr<const Kernel>> kernels = compile_all(device, candidates, observer);
+  std::vector<std::shared_ptr<const Kernel>> kernels = compile_all(device, sources, observer);
   for (size_t i = 0; i < sources.size(); ++i) kernels[i] = device.kernel(sources[i]);  // to meet any error
   store().change([&](Stock& next) {
     for (const Candidate& candidate : candidates) next.preloaded_names.insert(candidate.name);

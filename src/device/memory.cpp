@@ -30,7 +30,8 @@ void MemoryPool::release(Address address, size_t bytes, std::optional<Stream> st
 void MemoryPool::set_limits(size_t initial, size_t cap) {
   if (initial > cap)
     throw bad_input("the pool's initial size, {}, is over its cap of {}", format_bytes(initial), format_bytes(cap));
-  reserve(initial);
+  keep(initial);
+  if (initial > 0) give_back(take(initial, std::nullopt), std::nullopt);
   cap_ = cap;
 }
 

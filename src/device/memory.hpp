@@ -22,6 +22,8 @@ class MemoryPool {
 
   /// Takes `initial` bytes from the device now, and keeps them.
   void set_limits(size_t initial, size_t cap);
+  /// Holds on to this much of what is given back, since mapping memory anew is slow.
+  virtual void keep(size_t bytes) = 0;
   size_t cap() const { return cap_; }
   size_t in_use() const { return in_use_; }
   size_t peak() const { return peak_; }
@@ -29,7 +31,6 @@ class MemoryPool {
  protected:
   virtual Address take(size_t bytes, std::optional<Stream> stream) = 0;
   virtual void give_back(Address address, std::optional<Stream> stream) noexcept = 0;
-  virtual void reserve(size_t bytes) = 0;
 
  private:
   std::atomic<size_t> cap_ = SIZE_MAX, in_use_ = 0, peak_ = 0;

@@ -119,7 +119,9 @@ double estimate_us(const Product& product, const Config& c, const Target& target
   const auto blocks = double(ceil_div<i64>(blocks_of(product, c), target.multiprocessors));
   const double resident = target.resident_blocks(layout.threads, registers(c, target), layout.total);
   const double clocks = std::hypot(blocks * busy, std::max(blocks / resident, 1.0) * alone);
-  return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * product.bytes / target.sustained_gbps());
+  // A tile that takes a small part of each pixel wastes much of the memory's sectors and bursts.
+  const double waste = c.tile_n >= product.n ? 1 : c.tile_n == 8 ? 2.5 : c.tile_n == 16 ? 1.4 : 1;
+  return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * waste * product.bytes / target.sustained_gbps());
 }
 
 Recipe make_recipe(const Product& product, const Config& c, const Target& target) {
@@ -151,10 +153,10 @@ std::vector<Config> configs_for(const Product& product, const Pin& pin) {
   std::vector<Config> configs;
   std::set<std::array<int, 4>> seen;
   Config c = config_for(product);
-  for (const int channels : pin.choices("tile", {32, 64, 48, 16, 8}, 1)) {
+  for (const int channels : pin.choices("tile", {32, 64, 48, 96, 16, 8}, 1)) {
     for (const int warps : pin.choices("warps", channels > 16 ? std::vector{1, 2} : std::vector{2, 4})) {
       for (const int width : pin.choices("patch", {16, 8, 32}, 1)) {
-        for (const int rows : {4, 7, 8, 14, 16}) {
+        for (const int rows : {2, 4, 7, 8, 14, 16}) {
           const int height = std::max(pin.get("tile", 16 * rows * warps) / width, 1);
           c.patch_h = pin.get("patch", height), c.patch_w = width, c.tile_n = channels, c.warps_m = warps;
           if (seen.insert({c.patch_h, width, channels, warps}).second) configs.push_back(c);
@@ -183,7 +185,7 @@ Proposal propose(const Request& request) {
     else if (!first_refusal) first_refusal = refusal;
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};
-  keep_cheapest(options, 24, 1.5);
+  keep_cheapest(options, 36, 1.6);
   Proposal proposal;
   for (const Option& option : options) {
     const Config& c = option.config;

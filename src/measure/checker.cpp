@@ -10,8 +10,8 @@
 namespace ws {
 namespace {
 
-/// Past this, the reference kernel is quicker than the host, even counting its compile.
-constexpr double kMostHostFlops = 1e8;
+/// For a small problem, the host is quicker than compiling the reference kernel.
+bool is_small(const Problem& problem) { return std::max(problem.flops(), 20 * bytes_moved(problem)) <= 1e8; }
 
 /// What a product loses before it is summed, relative to its size.
 double product_error(const Problem& problem) {
@@ -58,15 +58,21 @@ Checker::Checker(Device& device, Queue& queue, const Problem& problem, By by)
       queue_(queue),
       kernels_(device, queue),
       outputs_(device, queue, outputs_of(problem), problem.align) {
-  const bool small = std::max(problem.flops(), 20 * bytes_moved(problem)) <= kMostHostFlops;
-  const auto reference =
-      by == By::cpu || (by == By::size && (small || device.is_emulator())) ? cpu_reference : kernel_reference;
+  const bool host_is_quicker =
+      device.is_emulator() || (is_small(problem) && !device.loaded(reference_source(problem.dtype)));
+  const auto reference = by == By::cpu || (by == By::size && host_is_quicker) ? cpu_reference : kernel_reference;
   for (const Data data : {Data::integers, Data::normal}) {
     const OperandSet inputs(device, queue, inputs_of(problem), problem.align);
     kernels_.fill(inputs, problem, data, 1);
     cases_.push_back({data, inputs, reference(device, queue, problem, data, inputs)});
   }
   queue.wait();
+}
+
+std::vector<KernelSource> Checker::sources(const Problem& problem) {
+  std::vector<KernelSource> sources = DataKernels::sources();
+  if (!is_small(problem)) sources.insert(sources.begin(), reference_source(problem.dtype));
+  return sources;
 }
 
 std::optional<std::string> Checker::check(const Executable& executable) const {

@@ -12,6 +12,8 @@ class Checker {
   enum class By { size, cpu, kernel };  ///< which reference
 
   Checker(Device& device, Queue& queue, const Problem& problem, By by = By::size);
+  /// The kernels that one needs on a GPU.
+  static std::vector<KernelSource> sources(const Problem& problem);
 
   /// What is wrong with the executable's results, or nothing.
   std::optional<std::string> check(const Executable& executable) const;

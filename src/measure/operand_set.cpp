@@ -49,12 +49,17 @@ OperandSet::OperandSet(Device& device, Queue& queue, std::vector<Operand> operan
 
 void OperandSet::poison(Queue& queue) const { queue.set(buffer_.address(), expected::kPoison, buffer_.bytes()); }
 
+std::vector<KernelSource> DataKernels::sources() {
+  return {data_kernel("fill", "FillArguments"), data_kernel("compare", "CompareArguments")};
+}
+
 DataKernels::DataKernels(Device& device, Queue& queue)
     : device_(device),
       queue_(queue),
-      fill_(device.kernel(data_kernel("fill", "FillArguments"))),
-      compare_(device.kernel(data_kernel("compare", "CompareArguments"))),
-      tallies_(device, measuring_grid(device, INT32_MAX).blocks * measure::kThreads * sizeof(measure::Mismatches)) {}
+      fill_(device.kernel(sources()[0])),
+      compare_(device.kernel(sources()[1])),
+      tallies_(device,
+               (1 + measuring_grid(device, INT32_MAX).blocks * measure::kThreads) * sizeof(measure::Mismatches)) {}
 
 void DataKernels::fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const {
   for (const Operand& operand : set.operands())
@@ -78,11 +83,13 @@ DataKernels::Mismatches DataKernels::compare(const Operand& operand, const Opera
                                  operand.type};
   const Grid grid = measuring_grid(device_, args.count);
   const std::array regions{got.region(), low.region(), high.region(), tallies_.region()};
+  queue_.set(tallies_.address(), 0, sizeof(u32));
   device_.launch({*compare_, grid, &args, regions, queue_.stream()});
-
-  const std::string tallies =
-      queue_.download(tallies_.address(), grid.blocks * grid.threads * sizeof(measure::Mismatches));
   Mismatches total{0, INT64_MAX};
+  if (queue_.download(tallies_.address(), sizeof(u32)) == std::string(sizeof(u32), '\0')) return total;
+
+  const std::string tallies = queue_.download(tallies_.address() + sizeof(measure::Mismatches),
+                                              grid.blocks * grid.threads * sizeof(measure::Mismatches));
   for (size_t at = 0; at < tallies.size(); at += sizeof(measure::Mismatches)) {
     measure::Mismatches tally;
     std::memcpy(&tally, &tallies[at], sizeof(tally));
@@ -92,7 +99,7 @@ DataKernels::Mismatches DataKernels::compare(const Operand& operand, const Opera
 }
 
 Grid measuring_grid(const Device& device, i64 items) {
-  const i64 most = device.is_emulator() ? 1 : 4 * device.target().multiprocessors;
+  const i64 most = device.is_emulator() ? 1 : 16 * device.target().multiprocessors;
   return {std::clamp(ceil_div<i64>(items, measure::kThreads), 1L, most), measure::kThreads};
 }
 

@@ -37,6 +37,7 @@ class OperandSet {
 class DataKernels {
  public:
   DataKernels(Device& device, Queue& queue);
+  static std::vector<KernelSource> sources();
 
   /// Fills every operand that is not an output.
   void fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const;

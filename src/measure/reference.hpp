@@ -21,5 +21,6 @@ Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, Data d
 
 /// The same from a simple kernel, for problems that the host would take too long over.
 Edges kernel_reference(Device& device, Queue& queue, const Problem& problem, Data data, const OperandSet& inputs);
+KernelSource reference_source(Type input);
 
 }  // namespace ws

@@ -19,7 +19,9 @@ measure::Tensor tensor_of(const OperandSet& set, const Operand& operand) {
   return tensor;
 }
 
-KernelSource source_for(Type input) {
+}  // namespace
+
+KernelSource reference_source(Type input) {
   return {
       "reference",
       fmt::format("#include \"measure/reference.cuh\"\n"
@@ -28,8 +30,6 @@ KernelSource source_for(Type input) {
                   "}}\n",
                   name_of(storage_of(input)))};
 }
-
-}  // namespace
 
 Edges kernel_reference(Device& device, Queue& queue, const Problem& p, Data data, const OperandSet& inputs) {
   Edges edges(device, queue, p);
@@ -58,8 +58,8 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, Data data
   for (size_t i = 0; i < outputs.size(); ++i)
     args.low[i] = tensor_of(edges.low, outputs[i]), args.high[i] = tensor_of(edges.high, outputs[i]);
   const std::array regions{inputs.region(), edges.low.region(), edges.high.region()};
-  device.launch({*device.kernel(source_for(p.dtype)), measuring_grid(device, outputs[0].elements()), &args, regions,
-                 queue.stream()});
+  device.launch({*device.kernel(reference_source(p.dtype)), measuring_grid(device, outputs[0].elements()), &args,
+                 regions, queue.stream()});
   return edges;
 }
 

@@ -1,7 +1,7 @@
 #include "measure/timing.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
 #include <random>
 #include <thread>
 
@@ -10,17 +10,16 @@ namespace {
 
 constexpr double kL2Multiples = 2.5;
 constexpr int kMostSets = 48, kMostLaunches = 96;
-constexpr double kRaceWindowUs = 2000, kScreenWindowUs = 500;
-constexpr size_t kFinalists = 5;
+constexpr double kRaceWindowUs = 2000;
 constexpr std::chrono::milliseconds kRest{400};
 constexpr double kNoise = 0.005;
 
-/// A contender's graph: whole turns of its rotation, for about `window_us`.
+/// A contender's graph: whole turns of its rotation, for about `window_us` if a call takes `single_us`.
 class Replay {
  public:
   Replay(Queue& queue, const Contender& contender, double single_us, double window_us) {
-    const int sets = contender.rotation->size();
-    launches_ = round_up(std::clamp(int(window_us / single_us), 3, kMostLaunches), sets);
+    const int sets = contender.rotation->size(), least = window_us < kRaceWindowUs ? 2 : 3;
+    launches_ = round_up(std::clamp(int(window_us / single_us), least, kMostLaunches), sets);
     graph_ = queue.record([&] {
       for (int i = 0; i < launches_; ++i) contender.call(contender.rotation->addresses(i));
     });
@@ -29,21 +28,31 @@ class Replay {
   /// The untimed replay keeps the GPU busy while the timed one is submitted.
   void sample() {
     graph_->replay();
-    samples_.push_back(graph_->timed_replay_us() / launches_);
+    const double us = graph_->timed_replay_us() / launches_;
+    samples_.insert(std::upper_bound(samples_.begin(), samples_.end(), us), us);
   }
 
-  Timing timing() {
-    std::sort(samples_.begin(), samples_.end());
+  void keep_busy(std::chrono::milliseconds duration) {
+    const auto end = std::chrono::steady_clock::now() + duration;
+    while (std::chrono::steady_clock::now() < end) graph_->replay(), graph_->timed_replay_us();
+  }
+
+  double least_us() const { return samples_.front(); }
+
+  /// A late host can only lengthen a sample, so of two middle ones the shorter counts.
+  Timing timing() const {
     const size_t last = samples_.size() - 1;
-    const double median = (samples_[last / 2] + samples_[(last + 1) / 2]) / 2;
+    const double median = samples_[last / 2];
     return {median, (samples_[last - last / 4] - samples_[last / 4]) / median};
   }
 
  private:
   std::unique_ptr<Graph> graph_;
   int launches_ = 0;
-  std::vector<double> samples_;
+  std::vector<double> samples_;  ///< sorted
 };
+
+using Field = std::map<size_t, Replay>;
 
 /// A rough time for each, after a call outside any graph in which a library may set itself up.
 std::vector<Timing> single_launches(Queue& queue, std::span<const Contender> contenders) {
@@ -58,53 +67,29 @@ std::vector<Timing> single_launches(Queue& queue, std::span<const Contender> con
   return timings;
 }
 
-/// Replaces the timings of the contenders in `field`.
-void run_heat(Queue& queue, std::span<const Contender> contenders, const std::vector<size_t>& field,
-              std::vector<Timing>& timings, int rounds, double window_us) {
-  std::vector<Replay> replays;
-  replays.reserve(field.size());
-  for (const size_t i : field) replays.emplace_back(queue, contenders[i], timings[i].us, window_us);
-  std::vector<size_t> order(field.size());
-  std::iota(order.begin(), order.end(), 0);
+/// Gives each contender in the field so many more turns, and updates its timing.
+void run_rounds(Field& field, int rounds, std::vector<Timing>& timings) {
+  std::vector<Replay*> order;
+  for (auto& entry : field) order.push_back(&entry.second);
   std::mt19937 random(std::random_device{}());
   for (int round = 0; round < rounds; ++round) {
     // The chip is power-limited, so each contender inherits the clock that the last one left.
     std::shuffle(order.begin(), order.end(), random);
-    for (const size_t i : order) replays[i].sample();
+    for (Replay* replay : order) replay->sample();
   }
-  for (size_t i = 0; i < field.size(); ++i) timings[field[i]] = replays[i].timing();
+  for (const auto& [index, replay] : field) timings[index] = replay.timing();
 }
 
-/// Under heavy work the clock drops after some tens of milliseconds. A short heat across that moment would rank its
-/// contenders by when they ran.
-void settle_clock(Queue& queue, const Contender& contender, double single_us) {
-  constexpr double kHeavyUs = 20, kSettleUs = 150e3;
-  if (single_us < kHeavyUs) return;
-  Replay replay(queue, contender, single_us, kRaceWindowUs);
-  const auto start = std::chrono::steady_clock::now();
-  while (std::chrono::steady_clock::now() - start < std::chrono::duration<double, std::micro>(kSettleUs))
-    replay.sample();
-}
-
-std::vector<size_t> everyone(size_t count) {
-  std::vector<size_t> field(count);
-  std::iota(field.begin(), field.end(), 0);
-  return field;
-}
-
-/// Keeps at most `count`, fastest first, of those within `ratio` of the fastest plus `slack_us`.
-void narrow(std::vector<size_t>& field, const std::vector<Timing>& timings, size_t count, double ratio,
-            double slack_us) {
-  std::sort(field.begin(), field.end(), [&](size_t a, size_t b) { return timings[a].us < timings[b].us; });
-  const double limit = timings[field[0]].us * ratio + slack_us;
-  field.resize(std::min(field.size(), count));
-  std::erase_if(field, [&](size_t i) { return timings[i].us > limit; });
+size_t fastest_of(const Field& field, const std::vector<Timing>& timings) {
+  return std::min_element(field.begin(), field.end(),
+                          [&](const auto& a, const auto& b) { return timings[a.first].us < timings[b.first].us; })
+      ->first;
 }
 
 }  // namespace
 
 Rotation::Rotation(Device& device, Queue& queue, const Problem& problem, size_t workspace_bytes)
-    : workspace_(device, workspace_bytes) {
+    : workspace_(device, workspace_bytes), arithmetic_us_(device.target().arithmetic_us(problem)) {
   const double sets = kL2Multiples * double(device.target().l2_bytes) / std::max(bytes_moved(problem), 1.0);
   const DataKernels kernels(device, queue);
   while (size() < std::min<double>(sets, kMostSets)) {
@@ -131,7 +116,10 @@ Contender contender_for(std::string name, const Executable& executable, std::sha
 
 std::vector<Timing> race(Queue& queue, std::span<const Contender> contenders, int rounds) {
   std::vector<Timing> timings = single_launches(queue, contenders);
-  run_heat(queue, contenders, everyone(contenders.size()), timings, rounds, kRaceWindowUs);
+  Field field;
+  for (size_t i = 0; i < contenders.size(); ++i)
+    field.try_emplace(i, queue, contenders[i], timings[i].us, kRaceWindowUs);
+  run_rounds(field, rounds, timings);
   return timings;
 }
 
@@ -142,17 +130,35 @@ Timing time_alone(Queue& queue, const Contender& contender) {
 }
 
 Tournament tournament(Queue& queue, std::span<const Contender> contenders) {
+  constexpr double kHopelessRatio = 1.5, kLaunchUs = 10, kHeavyUs = 20;
+  constexpr std::chrono::milliseconds kSettling{80};
+  struct Heat {
+    int rounds;
+    double margin;
+  };
+  constexpr std::array<Heat, 4> kHeats{{{2, 1.1}, {3, 1.03}, {2, 1.015}, {4, 1}}};
+
   std::vector<Timing> timings = single_launches(queue, contenders);
-  std::vector<size_t> field = everyone(contenders.size());
-  narrow(field, timings, field.size(), 1.5, 10);
-  settle_clock(queue, contenders[field[0]], timings[field[0]].us);
-  if (field.size() > kFinalists) {
-    run_heat(queue, contenders, field, timings, 3, kScreenWindowUs);
-    narrow(field, timings, kFinalists, 1.1, 0);
+  const double single_us = std::ranges::min(timings, {}, &Timing::us).us;
+  const bool draws_power = single_us > kHeavyUs && contenders[0].rotation->arithmetic_us() > 0.55 * single_us;
+  Field field;
+  // All make as many calls, so that a replay's own cost adds the same to each.
+  for (size_t i = 0; i < contenders.size(); ++i)
+    if (timings[i].us <= kHopelessRatio * single_us + kLaunchUs)
+      field.try_emplace(i, queue, contenders[i], single_us, draws_power ? 700 : 350);
+  // Under heavy work the clock drops after some tens of milliseconds. A heat across that moment would rank its
+  // contenders by when they ran.
+  if (draws_power) field.at(fastest_of(field, timings)).keep_busy(kSettling);
+
+  double best_us = 0;
+  for (const Heat& heat : kHeats) {
+    run_rounds(field, heat.rounds, timings);
+    best_us = timings[fastest_of(field, timings)].us;
+    std::erase_if(field, [&](const auto& entry) { return entry.second.least_us() > (heat.margin + kNoise) * best_us; });
+    if (field.size() == 1) break;
   }
-  run_heat(queue, contenders, field, timings, 9, kRaceWindowUs);
-  narrow(field, timings, field.size(), 1 + kNoise, 0);
-  return {timings, *std::min_element(field.begin(), field.end())};
+  std::erase_if(field, [&](const auto& entry) { return timings[entry.first].us > (1 + kNoise) * best_us; });
+  return {timings, field.begin()->first};
 }
 
 }  // namespace ws

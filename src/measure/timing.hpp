@@ -18,10 +18,13 @@ class Rotation {
   int size() const { return int(sets_.size()); }
   size_t workspace_bytes() const { return workspace_.bytes(); }
   Addresses addresses(int turn) const;
+  /// The least time that the arithmetic of a call takes.
+  double arithmetic_us() const { return arithmetic_us_; }
 
  private:
   std::vector<OperandSet> sets_;
   Buffer workspace_;
+  double arithmetic_us_;
 };
 
 /// One call, on the queue's stream.
@@ -45,7 +48,7 @@ struct Tournament {
   size_t winner = 0;
 };
 
-/// Drops the slow after one launch, races the rest briefly, and spends its time on the closest. Among those within
+/// Drops the slow after one launch, and more after each heat, so it spends its time on the closest. Among those within
 /// noise of the best, the first wins.
 Tournament tournament(Queue& queue, std::span<const Contender> contenders);
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/problem_text.hpp"
+#include "core/system.hpp"
 
 namespace ws {
 namespace {
@@ -78,6 +79,19 @@ std::vector<Measurement> parse_measurements(std::string_view text) {
     }
   }
   return all;
+}
+
+std::vector<Measurement> read_measurements(std::span<const std::string> paths) {
+  std::string joined = measurements_header();
+  for (const std::string& path : paths) {
+    const std::string text = read_file(path, kMaxMeasurementBytes);
+    try {
+      for (const Measurement& measurement : parse_measurements(text)) joined += to_line(measurement);
+    } catch (const InputError& error) {
+      throw bad_input("{}: {}", path, error.what());
+    }
+  }
+  return parse_measurements(joined);
 }
 
 Score score(std::span<const Measurement> measurements, size_t few, const Ranking& rank) {

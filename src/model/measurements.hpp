@@ -23,6 +23,10 @@ std::string to_line(const Measurement& measurement);
 /// unfinished is passed over. Throws InputError, naming the line, for any other that is malformed.
 std::vector<Measurement> parse_measurements(std::string_view text);
 
+constexpr size_t kMaxMeasurementBytes = 1 << 30;
+/// Those of several files, merged.
+std::vector<Measurement> read_measurements(std::span<const std::string> paths);
+
 /// Speeds as shares of the best that was measured for each problem.
 struct Score {
   double first = 1, worst_first = 1;  ///< of the first choice: the geometric mean, and the least

@@ -8,6 +8,9 @@
 
 namespace ws {
 
+/// The analytic cost is not wrong by this much, so costlier candidates are neither measured nor corrected.
+constexpr double kPlausibleRatio = 2.5;
+
 class Model {
  public:
   static constexpr size_t kMaxBytes = 64 << 20;

@@ -1,38 +1,38 @@
 #include "model/sampler.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 
 #include "core/error.hpp"
 #include "core/operands.hpp"
 #include "core/problem_text.hpp"
+#include "core/target.hpp"
 
 namespace ws {
 namespace {
 
-constexpr double kLeastFlops = 1e5, kMostFlops = 1e12, kMostBytes = 1e9;
-
-/// It uses the generator's raw output, since the standard distributions differ between libraries.
+/// Draws layers as networks have them. Most share a few types and epilogues, since each further one means compiling
+/// every kernel again. It uses the generator's raw output, because the standard distributions differ between libraries.
 class Sampler {
  public:
   Sampler(u64 seed, u64 index) : random_(seed * 0x9e3779b97f4a7c15 + index) {}
 
+  /// The kind of layer is drawn once, so that a kind whose sizes are often refused keeps its share.
   Problem draw() {
-    Problem p{.op = among({Op::gemm, Op::gemm, Op::gemm, Op::conv, Op::conv, Op::conv, Op::conv, Op::conv,
-                           chance(0.5) ? Op::maxpool : Op::avgpool})};
-    p.dtype = chance(0.7) ? among({Type::f16, Type::f16, Type::bf16})
-                          : among({Type::f32, Type::tf32, Type::tf32, Type::tf32x3, Type::f64, Type::s8, Type::s8,
-                                   Type::u8, Type::e4m3, Type::e5m2});
-    p.out = chance(0.1) && p.dtype != Type::f64  ? Type::f32
-            : is_integer(p.dtype) && chance(0.7) ? p.dtype
-                                                 : default_out(p.op, p.dtype);
-    if (chance(0.03)) p.align = bytes_of(p.dtype);
-    if (p.op == Op::gemm) gemm(p);
-    else windows(p);
-    if (!p.is_pool() && p.kind == Kind::fprop)
-      p.epilogue = parse_epilogue(among(
-          {"", "", "", "bias", "bias+relu", "bias+residual+relu", "bias+residual", "bias+gelu", "scale+bias+silu"}));
-    return p;
+    const auto shape = weighted<void (Sampler::*)(Problem&)>({{22, &Sampler::linear},
+                                                              {12, &Sampler::scientific},
+                                                              {3, &Sampler::batched},
+                                                              {39, &Sampler::dense},
+                                                              {8, &Sampler::stem},
+                                                              {13, &Sampler::grouped},
+                                                              {3, &Sampler::pool}});
+    for (;;) {
+      Problem p{.op = Op::conv, .dtype = Type::f16};
+      (this->*shape)(p);
+      finish(p);
+      if (is_worth_timing(p)) return p;
+    }
   }
 
  private:
@@ -44,47 +44,149 @@ class Sampler {
     return values.begin()[random_() % values.size()];
   }
 
+  /// The weights add up to 100.
+  template <class T>
+  T weighted(std::initializer_list<std::pair<int, T>> values) {
+    const auto* chosen = values.begin();
+    for (int left = int(random_() % 100); (left -= chosen->first) >= 0;) ++chosen;
+    return chosen->second;
+  }
+
   i64 spread(double least, double most) { return std::lround(least * std::pow(most / least, unit())); }
+  i64 power_of_two(double least, double most) { return i64(std::bit_floor(u64(spread(least, 2 * most - 1)))); }
 
   /// Mostly round, as layers' widths are.
   i64 width(double least, double most) {
+    if (chance(0.5)) return power_of_two(least, most);
     const i64 value = spread(least, most);
-    return chance(0.08)  ? value
-           : chance(0.5) ? i64(std::bit_floor(u64(value)))
-                         : round_up(value, value > 256 ? 64L : 8L);
+    return chance(0.1) ? value : round_up(value, std::max<i64>(i64(std::bit_floor(u64(value))) / among({2, 4, 8}), 8));
   }
 
-  void gemm(Problem& p) {
-    p.m = chance(0.5) ? spread(1, 65536) : width(8, 32768), p.n = width(16, 65536), p.k = width(32, 32768);
-    p.batch = chance(0.15) ? spread(2, 512) : 1;
-    p.a_transposed = chance(0.15), p.b_transposed = chance(0.6);
+  void linear(Problem& p) {
+    p.op = Op::gemm, p.dtype = weighted<Type>({{76, Type::f16}, {20, Type::e4m3}, {4, Type::tf32}});
+    p.m = chance(0.5) ? spread(1, 32768) : power_of_two(1, 16384);
+    p.n = chance(0.12) ? spread(16, 512) : width(512, 32768), p.k = chance(0.15) ? width(64, 512) : width(512, 16384);
+    if (chance(0.05)) p.m = spread(1, 128), p.n = width(32, 2048), p.k = round_up(spread(2e4, 1e6), 16L);
+    const bool any_layout = p.dtype == Type::f16 && chance(0.4);
+    p.a_transposed = any_layout && chance(0.3), p.b_transposed = !any_layout || chance(0.05);
+    if (!any_layout)
+      p.epilogue = parse_epilogue(weighted<const char*>({{55, ""}, {27, "bias+residual"}, {18, "bias+gelu"}}));
   }
 
-  void windows(Problem& p) {
-    p.rank = among({2, 2, 2, 2, 2, 2, 1, 3});
-    p.n = chance(0.7) ? i64(std::bit_floor(u64(spread(1, 256)))) : spread(1, 128);
-    p.c = chance(0.08) ? among<i64>({1, 3, 3, 4}) : width(16, 2048);
-    p.channels_last = chance(0.93);
-    const i64 size = p.rank == 1 ? spread(64, 32768) : spread(6, p.rank == 2 ? 640 : 96);
-    const Axis axis{.size = size,
-                    .window = among<i64>({1, 1, 3, 3, 3, 3, 2, 4, 5, 7}),
-                    .stride = among<i64>({1, 1, 1, 2}),
-                    .dilation = chance(0.05) ? among<i64>({2, 4}) : 1};
+  void scientific(Problem& p) {
+    p.op = Op::gemm, p.dtype = chance(0.6) ? Type::f32 : Type::f64;
+    p.m = width(16, 8192), p.n = chance(0.4) ? p.m : width(16, 8192), p.k = width(16, 8192);
+    if (chance(0.2)) p.m = width(8, 384), p.n = chance(0.5) ? p.m : width(8, 384), p.k = width(8192, 262144);
+    const auto layout = among<std::string_view>({"nn", "nt", "tn", "tn"});
+    p.a_transposed = layout[0] == 't', p.b_transposed = layout[1] == 't';
+  }
+
+  /// Attention's products, and now and then very many tiny ones.
+  void batched(Problem& p) {
+    p.op = Op::gemm, p.batch = spread(4, 1024), p.b_transposed = chance(0.6);
+    p.m = p.n = chance(0.5) ? spread(32, 4096) : width(32, 4096), p.k = width(32, 256);
+    if (!p.b_transposed) std::swap(p.n, p.k);
+    if (!chance(0.25)) return;
+    p.dtype = among({Type::f16, Type::f32});
+    p.batch = spread(512, 65536), p.m = spread(1, 24), p.n = spread(1, 24), p.k = spread(2, 128);
+  }
+
+  /// Images whose side, in two dimensions, is from `least` to `most`.
+  void image(Problem& p, double least, double most, i64 window, i64 stride) {
+    p.rank = weighted<int>({{5, 1}, {83, 2}, {12, 3}});
+    p.n = chance(0.8) ? power_of_two(1, p.rank == 3 ? 16 : 128) : spread(1, 96);
+    const i64 side = spread(least, p.rank == 3 ? most / 2 : most);
+    const Axis axis{.size = p.rank == 1   ? side * side / 4 + window
+                            : chance(0.6) ? round_up(side, among<i64>({7, 8}))
+                                          : side,
+                    .window = window,
+                    .stride = stride,
+                    .dilation = window == 3 && chance(0.04) ? among<i64>({2, 4}) : 1};
     for (int i = 3 - p.rank; i < 3; ++i) {
       Axis& a = p.axes[i] = axis;
-      if (i < 2 && chance(0.3)) a.size = i == 0 ? spread(4, 32) : std::max(size * 9 / 16, 1L);
+      if (i == 0 && chance(0.7)) a.size = spread(2, 32), a.window = std::min(window, 3L), a.stride = 1;
+      if (i == 1 && chance(0.2)) a.size = std::max(side / spread(1.5, 8), 4L);
       a.before = a.after = (a.reach() - 1) / 2;
     }
-    p.zero_border = p.op == Op::avgpool;
-    if (p.is_pool()) return;
-    p.k = chance(0.4) ? p.c : chance(0.05) ? among<i64>({1, 3, 4}) : width(16, 2048);
-    if (chance(0.1)) p.groups = p.k = p.c;
-    else if (chance(0.05)) p.groups = among<i64>({2, 4, 32});
-    if (bytes_of(p.dtype) > 1)
-      p.kind = among({Kind::fprop, Kind::fprop, Kind::fprop, Kind::fprop, Kind::dgrad, Kind::wgrad});
-    if (p.kind != Kind::fprop || !chance(0.04)) return;
-    for (int i = 3 - p.rank; i < 3; ++i) p.axes[i].upsample = 2;
+  }
+
+  /// What a convolution is used for: inference in some form, or training.
+  void use(Problem& p) {
+    const int purpose = weighted<int>({{50, 0}, {12, 1}, {12, 2}, {13, 3}, {13, 4}});
+    if (purpose == 0)
+      p.epilogue = parse_epilogue(
+          weighted<const char*>({{30, ""}, {38, "bias+relu"}, {27, "bias+residual+relu"}, {5, "bias+silu"}}));
+    if (purpose == 1 || purpose == 2) p.epilogue = parse_epilogue(chance(0.7) ? "bias+relu" : "bias+residual+relu");
+    if (purpose == 1) p.dtype = Type::s8;
+    p.channels_last = purpose != 2;
+    p.kind = purpose == 3 ? Kind::dgrad : purpose == 4 ? Kind::wgrad : Kind::fprop;
+    if (purpose != 0 || p.axes[2].stride > 1 || p.axes[2].window != 3 || !chance(0.05)) return;
+    for (int i = std::max(3 - p.rank, 1); i < 3; ++i) p.axes[i].upsample = 2;
     p.fast_math = chance(0.5);
+  }
+
+  void dense(Problem& p) {
+    const i64 window = weighted<i64>({{40, 1}, {52, 3}, {2, 2}, {5, 5}, {1, 7}});
+    image(p, 5, 512, window, chance(0.2) ? 2 : 1);
+    // Channels grow as images shrink.
+    const double usual = std::clamp(8000 / double(p.rank == 1 ? 24 : p.axes[2].size), 64.0, 768.0);
+    p.c = width(usual / 4, usual * 3), p.k = chance(window == 1 ? 0.1 : 0.5) ? p.c : width(usual / 4, usual * 3);
+    if (chance(0.04)) p.k = spread(1, 24);
+    use(p);
+  }
+
+  void stem(Problem& p) {
+    const bool patches = chance(0.08);
+    const i64 window = patches ? among<i64>({4, 8, 14, 16}) : weighted<i64>({{45, 3}, {15, 5}, {33, 7}, {7, 11}});
+    image(p, 28, 640, window, patches ? window : chance(window == 3 ? 0.4 : 0.85) ? 2 : 1);
+    p.c = among<i64>({1, 3, 3, 3, 4}), p.k = patches || chance(0.1) ? width(96, 1024) : width(16, 96);
+    for (Axis& axis : p.axes)
+      if (patches) axis.before = axis.after = 0;
+    use(p);
+  }
+
+  void grouped(Problem& p) {
+    const i64 group = weighted<i64>({{65, 1}, {8, 4}, {8, 8}, {9, 16}, {6, 32}, {4, 64}});
+    const i64 window = group > 1 ? 3 : weighted<i64>({{58, 3}, {8, 5}, {26, 7}, {3, 4}, {3, 13}, {2, 31}});
+    image(p, 5, 256, window, window <= 5 && chance(0.35) ? 2 : 1);
+    const double usual = std::clamp(6000 / double(p.rank == 1 ? 4 : p.axes[2].size), 64.0, 1024.0);
+    p.c = p.k = round_up(width(usual / 3, usual * 3), 2 * group), p.groups = p.c / group;
+    if (chance(0.08)) use(p);
+    else p.epilogue = parse_epilogue("bias+relu");
+  }
+
+  /// Mostly global, since only a large window leaves a choice of kernels.
+  void pool(Problem& p) {
+    p.op = chance(0.75) ? Op::avgpool : Op::maxpool, p.zero_border = p.op == Op::avgpool;
+    image(p, 5, 112, among<i64>({3, 5, 7, 9}), among<i64>({1, 2}));
+    p.c = width(32, 2048);
+    if (chance(0.25)) return;
+    for (Axis& axis : p.axes) axis = {.size = axis.size, .window = axis.size};
+  }
+
+  /// A few of every kind get a rare type, result or alignment.
+  void finish(Problem& p) {
+    if (chance(0.04))
+      p.dtype = among({Type::bf16, Type::bf16, Type::f32, Type::tf32, Type::tf32x3, Type::f64, Type::s8, Type::u8,
+                       Type::e4m3, Type::e5m2});
+    p.out = chance(0.015) && p.dtype != Type::f64 ? Type::f32
+            : is_integer(p.dtype)                 ? p.dtype
+                                                  : default_out(p.op, p.dtype);
+    if (chance(0.01)) p.align = bytes_of(p.dtype);
+  }
+
+  /// Tiny problems all take a launch's time, and huge ones are slow to measure, so both are thinned out.
+  bool is_worth_timing(Problem& p) {
+    constexpr double kShortUs = 1, kLongUs = 40, kLongestUs = 1500;
+    try {
+      validate(p);
+    } catch (const InputError&) {
+      return false;
+    }
+    static const Target yardstick = parse_target("h100");
+    const double us = yardstick.roofline_us(p) + p.flops() / (p.groups > 1 ? 5e7 : 1e12);
+    return p.flops() > 0 && us < kLongestUs && bytes_moved(p) < 1.2e9 &&
+           chance(std::min(std::sqrt(us / kShortUs), std::pow(kLongUs / us, 0.6)));
   }
 
   std::mt19937_64 random_;
@@ -92,19 +194,6 @@ class Sampler {
 
 }  // namespace
 
-Problem sample_problem(u64 seed, u64 index) {
-  for (Sampler sampler(seed, index);;) {
-    Problem problem = sampler.draw();
-    try {
-      validate(problem);
-    } catch (const InputError&) {
-      continue;
-    }
-    const double slowness = is_half(problem.dtype) || bytes_of(problem.dtype) == 1 ? 1 : 8;
-    if (problem.flops() >= kLeastFlops && slowness * problem.flops() <= kMostFlops &&
-        bytes_moved(problem) <= kMostBytes)
-      return problem;
-  }
-}
+Problem sample_problem(u64 seed, u64 index) { return Sampler(seed, index).draw(); }
 
 }  // namespace ws

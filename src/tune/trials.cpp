@@ -37,9 +37,8 @@ std::vector<KernelSource> sources_of(std::span<const Candidate> candidates) {
   return sources;
 }
 
-std::vector<std::shared_ptr<const Kernel>> compile_all(Device& device, std::span<const Candidate> candidates,
+std::vector<std::shared_ptr<const Kernel>> compile_all(Device& device, std::span<const KernelSource> sources,
                                                        Observer& observer) {
-  const std::vector<KernelSource> sources = sources_of(candidates);
   std::vector<std::shared_ptr<const Kernel>> kernels(sources.size());
   std::mutex mutex;
   size_t done = 0;
@@ -59,7 +58,7 @@ std::vector<std::shared_ptr<const Kernel>> compile_all(Device& device, std::span
 
 std::vector<Trial> run_trials(Device& device, Queue& queue, const Problem& problem,
                               std::span<const Candidate> candidates, Observer& observer, bool until_right) {
-  const auto loaded = compile_all(device, until_right ? candidates.first(1) : candidates, observer);
+  const auto loaded = compile_all(device, sources_of(until_right ? candidates.first(1) : candidates), observer);
   observer.progress("computing the reference", 0, 1);
   const Checker checker(device, queue, problem);
   std::vector<Trial> trials;

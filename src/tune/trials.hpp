@@ -31,7 +31,7 @@ class Observer {
 };
 
 /// Compiles on all cores. The kernels stay loaded for as long as the result lives. Errors are left for a trial to meet.
-std::vector<std::shared_ptr<const Kernel>> compile_all(Device& device, std::span<const Candidate> candidates,
+std::vector<std::shared_ptr<const Kernel>> compile_all(Device& device, std::span<const KernelSource> sources,
                                                        Observer& observer);
 
 /// The distinct kernels of some candidates.

@@ -13,6 +13,11 @@ class DriverPool final : public MemoryPool {
  public:
   explicit DriverPool(CUdevice device) : device_(device) {}
 
+  void keep(size_t bytes) override {
+    const ContextScope scope(device_);
+    set_threshold(pool(), bytes);
+  }
+
  private:
   static constexpr size_t kLeastKeptBytes = 128 << 20;
 
@@ -36,15 +41,9 @@ class DriverPool final : public MemoryPool {
     }
   }
 
-  void reserve(size_t bytes) override {
-    const ContextScope scope(device_);
-    keep(pool(), bytes);
-    if (bytes > 0) give_back(take(bytes, std::nullopt), std::nullopt);
-  }
-
   static CUstream order_of(std::optional<Stream> stream) { return stream ? CUstream(*stream) : CU_STREAM_PER_THREAD; }
 
-  void keep(CUmemoryPool pool, size_t bytes) const {
+  void set_threshold(CUmemoryPool pool, size_t bytes) const {
     cuuint64_t kept = std::max(bytes, kLeastKeptBytes);
     cu_.check(cu_.cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept), "size a memory pool");
   }
@@ -56,7 +55,7 @@ class DriverPool final : public MemoryPool {
       properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
       properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, device_};
       cu_.check(cu_.cuMemPoolCreate(&pool_, &properties), "make a memory pool");
-      keep(pool_, 0);
+      set_threshold(pool_, 0);
     });
     return pool_;
   }

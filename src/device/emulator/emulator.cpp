@@ -72,7 +72,7 @@ class HostPool final : public MemoryPool {
   void give_back(Address address, std::optional<Stream> /*stream*/) noexcept override {
     std::free(pointer_to(address));
   }
-  void reserve(size_t /*bytes*/) override {}  // the host's allocator is a pool already
+  void keep(size_t /*bytes*/) override {}  // the host's allocator is a pool already
 };
 
 class Emulator final : public Device {

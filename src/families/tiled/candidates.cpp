@@ -1,4 +1,6 @@
 // The configurations that the mma and simt families offer, and the rules that they must keep.
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <memory>
 #include <set>
@@ -36,13 +38,17 @@ Refusal refuse_serial(const Request& request, const Cut& cut, const Config& c, i
   return std::nullopt;
 }
 
-int instruction_k(Type type) { return 32 / bytes_of(type); }
+/// The depths that the target's instructions have.
+std::vector<int> instruction_depths(Type type, const Target& target) {
+  if (type == Type::f64 && target.sm == 90) return {8, 4};
+  return {32 / bytes_of(type)};
+}
 
 Refusal refuse(const Config& c, const Target& target) {
   for (const int value : {c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k})
     if (!std::has_single_bit(unsigned(value)) || value > 256)
       return fmt::format("tile and warps are powers of two up to 256; got {}", value);
-  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? instruction_k(c.input) : 16 / bytes_of(c.input);
+  const int width = c.tensor_cores ? 16 : 32, depth = c.tensor_cores ? c.instruction_k : 16 / bytes_of(c.input);
   if (c.tile_m < 16 * c.warps_m || c.tile_n < width * c.warps_n || c.tile_k < depth * c.warps_k)
     return fmt::format("a warp takes at least 16x{}x{}, which {}x{}x{} warps cannot in a tile of {}x{}x{}", width,
                        depth, c.warps_m, c.warps_n, c.warps_k, c.tile_m, c.tile_n, c.tile_k);
@@ -63,7 +69,7 @@ Refusal refuse(const Config& c, const Target& target) {
 
 std::string kernel_name(const Option& option) {
   const Config& c = option.config;
-  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", instruction_k(c.input)) : "";
+  const std::string instruction = c.tensor_cores ? fmt::format("instruction=16x8x{},", c.instruction_k) : "";
   return fmt::format("{}:tile={}x{}x{},warps={}x{}x{},stages={},{}alignment={},swizzle={},split={}{}",
                      c.tensor_cores ? "mma" : "simt", c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k,
                      c.stages, instruction, option.alignment, option.swizzle, option.slices,
@@ -76,9 +82,10 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
   if (request.problem.is_pool()) return "multiplies matrices, and pooling has none";
   if (tensor_cores && request.target.tensor_rate(type) == 0)
     return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
+  const std::vector<int> depths = instruction_depths(type, request.target);
   if (pin.get("instruction", 16, 0) != 16 || pin.get("instruction", 8, 1) != 8 ||
-      pin.get("instruction", instruction_k(type), 2) != instruction_k(type))
-    return fmt::format("the instruction for {} is 16x8x{}", name_of(type), instruction_k(type));
+      std::find(depths.begin(), depths.end(), pin.get("instruction", depths[0], 2)) == depths.end())
+    return fmt::format("the instruction for {} is 16x8x{}", name_of(type), fmt::join(depths, " or 16x8x"));
   if (pin.get("serial", 1) != 1) return "serial is 1, or left out";
   if (const int alignment = pin.get("alignment", 1);
       !std::has_single_bit(unsigned(alignment)) || alignment * bytes_of(type) > 16)
@@ -100,6 +107,8 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
   const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32, 8} : std::vector{16})
                                   : element == 8 ? std::vector{16, 32, 8}
                                                  : std::vector{64 / element, 128 / element, 32 / element};
+  const std::vector<int> instructions =
+      tensor_cores ? pin.choices("instruction", instruction_depths(product.input, request.target), 2) : std::vector{0};
   std::vector<Config> configs;
   std::set<std::array<int, 6>> seen;
   for (const Shape& shape : tensor_cores ? std::span<const Shape>(kMmaShapes) : kSimtShapes) {
@@ -108,7 +117,8 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
     c.warps_k = pin.get("warps", shape.warps_k, 2);
     for (const int depth : depths) {
       c.tile_k = pin.get("tile", depth * std::min(c.warps_k, 16), 2);
-      if (seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k}).second) configs.push_back(c);
+      if (!seen.insert({c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k}).second) continue;
+      for (const int instruction : instructions) configs.emplace_back(c).instruction_k = instruction;
     }
   }
   return configs;
@@ -146,7 +156,7 @@ Proposal propose(const Request& request) {
   if (options.empty()) return {.refusals = {first_refusal.value()}};
   // Where a faster family can usually run, a few will do.
   const bool is_foremost = TensorCores ? product->input == Type::f64 : request.target.tensor_rate(product->input) == 0;
-  keep_cheapest(options, is_foremost ? 24 : TensorCores ? 8 : 3, 1.8);
+  keep_cheapest(options, is_foremost ? 40 : TensorCores ? 8 : 3, 1.8);
   Proposal proposal;
   for (const Option& option : options) {
     proposal.candidates.push_back(

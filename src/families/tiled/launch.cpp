@@ -13,10 +13,10 @@ i64 flag_bytes(const Cut& cut, i64 slices) { return round_up(8 * cut.tiles * sli
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
-      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {},\n    .a = {},\n    .b = "
-      "{},\n    .result = {}, .serial = {}",
+      "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {}, .instruction_k = {},\n"
+      "    .a = {},\n    .b = {},\n    .result = {}, .serial = {}",
       spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
-      spell(c.a), spell(c.b), spell(c.result), c.serial);
+      c.instruction_k, spell(c.a), spell(c.b), spell(c.result), c.serial);
   const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
                                 : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
                                                        : std::pair{"mma/warp.cuh", "WarpMma"};

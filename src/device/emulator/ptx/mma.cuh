@@ -9,6 +9,12 @@ void mma(Sum (&d)[4], const Word (&a)[16 / sizeof(Word)], const Word (&b)[8 / si
   machine->mma(T, d, a, b);
 }
 
+template <Type T>
+void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
+  mma<T>(d, {a[0], a[1]}, {b[0]});
+  mma<T>(d, {a[2], a[3]}, {b[1]});
+}
+
 inline u32 round_to_tf32(u32 bits) {
   const bool nan = (bits & 0x7fffffff) > 0x7f800000;
   return (nan ? 0x7fffffff : bits + 0x1000) & 0xffffe000;
