@@ -20,7 +20,10 @@ using Clock = std::chrono::steady_clock;
 /// Short of `full`: the best-ranked, and some others, so that the model also learns what the ranking misses.
 std::vector<Candidate> sample(const Settings& settings, const Problem& problem, const Target& target) {
   constexpr size_t kBest = 8, kOthers = 14;
+  constexpr double kLongestUs = 2000;
   std::vector<Candidate> all = ranked(settings.request(problem, target)).candidates;
+  // A few random problems have only slow kernels, and would take the time of hundreds of others.
+  if (settings.what.empty() && all[0].cost_us > kLongestUs) return {};
   if (settings.effort == Effort::full) return all;
   keep_cheapest(all, SIZE_MAX, kPlausibleRatio);
   if (all.size() <= kBest + kOthers) return all;
@@ -92,7 +95,7 @@ std::vector<Row> rows_for(const Settings& settings, size_t known) {
 
 /// Fills the kernel cache, so that a GPU which is given it spends its time measuring.
 ExitStatus compile_beforehand(const Settings& settings, Clock::time_point end) {
-  constexpr size_t kProblemsAtOnce = 8;
+  const size_t at_once = 8 * usable_cores();
   const Target target = settings.planning_target();
   const std::vector<Row> rows = rows_for(settings, 0);
   Observer nobody;
@@ -100,7 +103,7 @@ ExitStatus compile_beforehand(const Settings& settings, Clock::time_point end) {
   while (done < rows.size() && Clock::now() < end) {
     show_progress("compiling", done, rows.size());
     std::vector<Candidate> candidates;
-    for (const size_t last = std::min(done + kProblemsAtOnce, rows.size()); done < last; ++done)
+    for (const size_t last = std::min(done + at_once, rows.size()); done < last; ++done)
       for (Candidate& candidate : sample(settings, rows[done].problem, target))
         candidates.push_back(std::move(candidate));
     precompile(target, sources_of(candidates), nobody);

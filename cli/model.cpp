@@ -49,14 +49,16 @@ void print_scores(const Settings& settings, std::span<const Measurement> measure
 Json training_set(std::span<const Measurement> measurements, std::set<std::string>& families) {
   Json problems = Json::array();
   for (const Measurement& m : measurements) {
-    const Features features(m.problem, m.target);
+    const std::vector<Candidate> candidates = m.candidates();
+    if (candidates.size() < 2) continue;
+    const Features features(m.problem, m.target, candidates[0].cost_us);
     Json rows = Json::array();
-    for (const Candidate& candidate : m.candidates()) {
+    for (const Candidate& candidate : candidates) {
       const Pin kernel(candidate.name);
       families.insert(kernel.family());
       rows.push_back({features.of(candidate, kernel), candidate.cost_us, m.us.at(candidate.name)});
     }
-    if (rows.size() > 1) problems.push_back(rows);
+    problems.push_back(rows);
   }
   return problems;
 }

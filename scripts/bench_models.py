@@ -17,6 +17,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
+from multiprocessing.synchronize import RLock
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ import torch
 import torch._inductor.config
 import torchvision
 from torch import Tensor, nn
+from torch._inductor.runtime.benchmarking import benchmarker
+from torch._inductor.select_algorithm import AlgorithmSelectorCache
 from vae_decoder import decoder
 
 import warpsmith
@@ -111,8 +114,23 @@ def many_sizes(model: Model, eager: Model, home: Path) -> dict[str, Any]:
     }
 
 
+def autotune_in_turns(gpu: RLock) -> None:
+    """Inductor picks kernels by timing them, which would be unfair to it while another case does the same."""
+
+    def locked(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            with gpu:
+                return function(*arguments, **keywords)
+
+        return call
+
+    for owner, name in ((benchmarker, "benchmark_gpu"), (AlgorithmSelectorCache, "benchmark_choices")):
+        setattr(owner, name, staticmethod(locked(getattr(owner, name))))
+
+
 @torch.no_grad()
-def measure(case: str, peers: list[str], home: Path, parent: Connection) -> None:
+def measure(case: str, peers: list[str], home: Path, gpu: RLock, parent: Connection) -> None:
+    autotune_in_turns(gpu)
     os.environ.update(WARPSMITH_HOME=str(home), TORCHINDUCTOR_CACHE_DIR=str(home / "inductor"))
     torch._inductor.config.freezing = True
     torch.backends.cudnn.allow_tf32 = False
@@ -133,6 +151,7 @@ def measure(case: str, peers: list[str], home: Path, parent: Connection) -> None
     models = {key: models[key] for key in ("warpsmith", *peers)}
     row: dict[str, Any] = {"case": case, "device": torch.cuda.get_device_name(), "first_result_s": {}}
     for key, contender in models.items():
+        torch.backends.cudnn.benchmark = key == "max-autotune"
         start = time.perf_counter()
         contender(x).sum().item()
         row["first_result_s"][key] = round(time.perf_counter() - start, 1)
@@ -168,10 +187,11 @@ def main() -> None:
     arguments = parser.parse_args()
     context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + arguments.seconds
     with tempfile.TemporaryDirectory() as scratch:
-        children = {}
+        children, gpu = {}, context.RLock()
         for index, case in enumerate(arguments.cases):
             pipe, theirs = context.Pipe()
-            process = context.Process(target=measure, args=(case, arguments.peers, Path(scratch, str(index)), theirs))
+            home = Path(scratch, str(index))
+            process = context.Process(target=measure, args=(case, arguments.peers, home, gpu, theirs))
             process.start()
             theirs.close()
             children[case] = process, pipe

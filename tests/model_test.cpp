@@ -61,18 +61,18 @@ TEST_F(Learning, CollectingResumesAndLeavesTheDatabaseAlone) {
   EXPECT_EQ(run("model collect -o data.tsv --json --seconds 0").objects()[0]["problems"], 3);
   const std::vector<Measurement> all = parse_measurements(read_file(file("data.tsv")));
   ASSERT_EQ(all.size(), 3);
-  EXPECT_EQ(all[2].candidates().size(), std::min(propose({all[2].problem, all[2].target}).candidates.size(), 24UL));
+  EXPECT_EQ(all[2].candidates().size(), std::min(propose({all[2].problem, all[2].target}).candidates.size(), 22UL));
   EXPECT_FALSE(fs::exists(file("tuning.db")));
 }
 
 TEST(Sampling, CoversEveryOperationAndTypeWithFiniteFeatures) {
   const Target target = parse_target("h100");
   std::set<std::string> seen;
-  for (u64 i = 0; i < 600; ++i) {
+  for (u64 i = 0; i < 3000; ++i) {
     const Problem problem = sample_problem(1, i);
     ASSERT_EQ(to_text(problem), to_text(parse_problem(to_text(sample_problem(1, i)))));
     const Candidate first = propose({problem, target}).candidates[0];
-    const std::vector<float> values = Features(problem, target).of(first, Pin(first.name));
+    const std::vector<float> values = Features(problem, target, first.cost_us).of(first, Pin(first.name));
     ASSERT_EQ(values.size(), feature_names().size());
     ASSERT_TRUE(std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); }))
         << to_text(problem);

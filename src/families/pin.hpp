@@ -2,7 +2,6 @@
 // those that it gives, and leaves the rest free.
 #pragma once
 #include <array>
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -30,20 +29,52 @@ class Pin {
   /// Whether `name` has every value that this pin gives.
   bool admits(const Pin& name) const;
 
-  Pin with(const std::string& field, std::vector<i64> values) const;
+  Pin with(std::string_view field, const std::vector<i64>& values) const;
   /// This pin's fields, and `base`'s family and other fields.
   Pin over(Pin base) const;
-  Pin without(const std::string& field) const;
+  Pin without(std::string_view field) const;
 
-  bool has(const std::string& field) const { return fields_.contains(field); }
+  bool has(std::string_view field) const { return values_[index_of(field)].count > 0; }
   /// A field's `index`th number, or `fallback` if it is free. `load` counts in kLoaderNames.
-  int get(const std::string& field, int fallback, size_t index = 0) const;
+  int get(std::string_view field, int fallback, size_t index = 0) const {
+    const Value& value = values_[index_of(field)];
+    return value.count > 0 ? value.numbers.at(index) : fallback;
+  }
   /// The pinned value alone, or else all of `free`.
-  std::vector<int> choices(const std::string& field, std::vector<int> free, size_t index = 0) const;
+  std::vector<int> choices(std::string_view field, std::vector<int> free, size_t index = 0) const;
 
  private:
+  struct Field {
+    std::string_view name, example;
+  };
+  struct Value {
+    std::array<int, 3> numbers{};
+    size_t count = 0;  ///< none if the field is free
+
+    bool operator==(const Value&) const = default;
+  };
+
+  // In the order in which names list them.
+  // clang-format off
+  static constexpr std::array<Field, 18> kFields{{
+      {"load", "halo"}, {"tile", "128x128x64"}, {"patch", "8x16"}, {"warps", "2x2x1"}, {"teams", "2"},
+      {"cluster", "2x1"}, {"stages", "4"}, {"staging", "2"}, {"resident", "1"}, {"instruction", "16x8x16"},
+      {"alignment", "8"}, {"sharers", "4"}, {"pixels", "4"}, {"swizzle", "8"}, {"split", "1"}, {"serial", "1"},
+      {"passes", "2"}, {"phases", "4"}}};
+  // clang-format on
+
+  /// Unrolled, so that the compiler looks a literal up: planning reads thousands of fields.
+  [[gnu::always_inline]] static size_t index_of(std::string_view field) {
+#pragma GCC unroll 18
+    for (size_t i = 0; i < kFields.size(); ++i)
+      if (kFields[i].name == field) return i;
+    return index_or_throw(field);
+  }
+  static size_t index_or_throw(std::string_view field);
+  void set(std::string_view field, std::string_view text);
+
   std::string family_;
-  std::map<std::string, std::vector<i64>> fields_;
+  std::array<Value, kFields.size()> values_{};
 };
 
 }  // namespace ws

@@ -4,100 +4,231 @@
 
 #include "core/operands.hpp"
 #include "core/types.hpp"
-#include "families/product.hpp"
 #include "families/views.hpp"
 
 namespace ws {
 namespace {
 
-float log_of(double value) { return float(std::log2(std::max(value, 1e-3))); }
+using Basis = Features::Basis;
+
+double log_of(double value) { return std::log2(float(std::max(value, 1e-3))); }
+
+double taps_of(const Problem& p) {
+  return double(p.axes[0].window) * double(p.axes[1].window) * double(p.axes[2].window);
+}
+
+double step_of(const Problem& p) {
+  double step = 1;
+  for (const Axis& axis : p.axes) step *= double(axis.stride) / double(axis.upsample);
+  return step;
+}
+
+template <class Sink>
+void describe_problem(const Basis& b, const Sink& add) {
+  const Problem& p = b.problem;
+  const Product& product = b.product;
+  const auto l2 = double(b.target.l2_bytes);
+  add("op", int(p.op));
+  add("kind", int(p.kind));
+  add("dtype", int(p.dtype));
+  add("is_gemm", p.op == Op::gemm);
+  add("is_dgrad", p.kind == Kind::dgrad);
+  add("is_wgrad", p.kind == Kind::wgrad);
+  add("is_fp8", is_fp8(p.dtype));
+  add("is_scalar", b.target.tensor_rate(p.dtype) == 0);
+  add("log_element", log_of(b.element));
+  add("out_bytes", bytes_of(p.out));
+  add("log_m", log_of(double(product.m)));
+  add("log_n", log_of(double(product.n)));
+  add("log_k", log_of(double(product.k)));
+  add("log_batch", log_of(double(product.batch)));
+  add("log_taps", log_of(taps_of(p)));
+  add("log_step", log_of(step_of(p)));
+  add("log_channels", log_of(double(p.kind == Kind::wgrad ? product.m : product.k) / taps_of(p)));
+  add("log_width", p.op == Op::gemm ? 0 : log_of(double(p.outputs(2))));
+  add("is_volume", p.op != Op::gemm && p.axes[0].window > 1);
+  add("alignment", b.alignment);
+  add("log_first_pitch", log_of(b.pitch_alignments[0]));
+  add("log_second_pitch", log_of(b.pitch_alignments[1]));
+  add("log_result_pitch", log_of(b.pitch_alignments[2]));
+  add("plain_layout", p.op == Op::gemm ? !p.a_transposed && p.b_transposed : p.channels_last);
+  add("a_along_m", p.op == Op::gemm ? p.a_transposed : p.kind == Kind::wgrad);
+  add("b_along_n", p.op == Op::gemm ? !p.b_transposed : p.kind != Kind::fprop);
+  add("is_nchw", p.op != Op::gemm && !p.channels_last);
+  add("epilogue_cost", b.epilogue_cost);
+  add("epilogue_tensors", b.epilogue_tensors);
+  add("log_roofline_us", log_of(b.roofline_us));
+  add("log_best_us", log_of(b.best_us));
+  add("log_memory_over_arithmetic", log_of(b.target.memory_us(p) / std::max(b.target.arithmetic_us(p), 1e-9)));
+  add("log_bytes_over_l2", log_of(b.bytes / l2));
+  add("log_first_over_l2", log_of(b.operand_bytes[0] / l2));
+  add("log_second_over_l2", log_of(b.operand_bytes[1] / l2));
+  add("result_share", b.operand_bytes[2] / std::max(b.bytes, 1.0));
+}
+
+/// How a candidate's tiles cover the problem, whole clusters and patches counted.
+struct Cover {
+  double m, n, k, down, across, steps, batch;
+
+  Cover(const Basis& b, const Pin& kernel) {
+    const Problem& p = b.problem;
+    const Product& product = b.product;
+    m = double(product.m), n = double(product.n), k = double(product.k), batch = double(product.batch);
+    const int load = kernel.get("load", -1);
+    if (!kernel.has("alignment") && load != 0) n *= std::exchange(batch, 1);  // groups lie side by side
+    if (load == 0 && p.op == Op::conv && !p.channels_last && p.kind != Kind::wgrad && p.n > 0)
+      m = std::exchange(n, m / double(p.n)), batch *= double(p.n);  // filters by pixels, for each image
+    const double phases = kernel.get("phases", 1), tile_k = kernel.get("tile", 1, 2);
+    m /= phases, k /= phases;
+    down = std::ceil(m / kernel.get("tile", 1));
+    if (const auto high = double(product.slides[1].outputs), wide = double(product.slides[2].outputs);
+        kernel.has("patch") && phases == 1 && high > 1 && wide > 0)
+      down = m / (high * wide) * std::ceil(high / kernel.get("patch", 1)) * std::ceil(wide / kernel.get("patch", 1, 1));
+    const double cluster_m = kernel.get("cluster", 1), cluster_n = kernel.get("cluster", 1, 1);
+    down = cluster_m * std::ceil(down / cluster_m);
+    across = cluster_n * std::ceil(n / kernel.get("tile", 1, 1) / cluster_n);
+    const double taps = (load == 1 || load == 2) && phases == 1 ? taps_of(p) : 1;
+    steps = std::max(taps * std::ceil(k / taps / tile_k), 1.0);
+  }
+};
+
+template <class Sink>
+void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const Sink& add) {
+  const auto field = [&](std::string_view name, size_t index = 0) { return double(kernel.get(name, 1, index)); };
+  // Stored models count families in this order.
+  static const auto families = split_words("hopper mma simt direct groups stem");
+  const auto family = std::find(families.begin(), families.end(), kernel.family()) - families.begin();
+  const int load = kernel.get("load", -1);
+  add("family", family);
+  add("is_hopper", family == 0);
+  add("is_mma", family == 1);
+  add("is_simt", family == 2);
+  add("is_direct", family == 3);
+  add("is_groups", family == 4);
+  add("is_stem", family == 5);
+  add("load", load);
+  add("is_im2col", load == 1);
+  add("is_halo", load == 2);
+
+  const double tile_m = field("tile"), tile_n = field("tile", 1), tile_k = field("tile", 2), split = field("split");
+  const double warps = field("warps") * field("warps", 1) * field("warps", 2);
+  add("log_tile_m", log_of(tile_m));
+  add("log_tile_n", log_of(tile_n));
+  add("log_tile_k_bytes", log_of(tile_k * b.element));
+  add("log_tile_n_alignment", log_of(int(tile_n) & -int(tile_n)));
+  add("log_patch_w", log_of(field("patch", 1)));
+  add("warps", warps);
+  add("log_warps_k", log_of(field("warps", 2)));
+  add("log_warp_m", log_of(tile_m / field("warps")));
+  add("log_sums", log_of(tile_m * tile_n / (field("warps") * field("warps", 1))));
+  add("log_instruction_bytes",
+      log_of(field("instruction", 2) * b.element / (kernel.has("instruction") ? 32 : b.element)));
+  add("teams", field("teams"));
+  add("cluster_m", field("cluster"));
+  add("cluster_n", field("cluster", 1));
+  add("stages", field("stages"));
+  add("log_stages", log_of(field("stages")));
+  add("staging", field("staging"));
+  add("resident", field("resident"));
+  add("log_swizzle", log_of(field("swizzle")));
+  add("log_split", log_of(split));
+  add("is_split", split > 1);
+  add("passes", kernel.get("passes", 0));
+  add("is_by_hand", kernel.get("passes", 0) == 1);
+  add("phases", field("phases"));
+  add("vector", field("alignment"));
+  add("pixels", field("pixels"));
+  add("sharers", field("sharers"));
+  add("log_sharers", log_of(field("sharers")));
+
+  // From the plain count of tiles.
+  const auto m = double(b.product.m), n = double(b.product.n), k = double(b.product.k);
+  const double tiles = std::ceil(m / tile_m) * std::ceil(n / tile_n), steps = std::max(std::ceil(k / tile_k), 1.0);
+  const double waves = std::max(double(b.product.batch) * tiles * split, 1.0) / b.target.multiprocessors;
+  add("log_waves", log_of(waves));
+  add("last_wave", waves / std::ceil(waves));
+  add("tile_fill", m * n * k / std::max(tiles * steps * tile_m * tile_n * tile_k, 1.0));
+  add("log_steps", log_of(steps / split));
+
+  const Cover cover(b, kernel);
+  const double blocks = std::max(cover.batch * cover.down * cover.across * split, 1.0);
+  const double share = blocks / b.target.multiprocessors, turns = std::ceil(share),
+               own = std::ceil(cover.steps / split);
+  const double stage_bytes = (tile_m + tile_n) * tile_k * b.element, clocks = 1e3 * cost_us * b.target.clock_ghz;
+  const double fetched = (tile_m / field("cluster", 1) + tile_n / field("cluster")) * tile_k * b.element;
+  const double rate = std::max(b.target.tensor_rate(b.problem.dtype), b.target.scalar_rate(b.problem.dtype));
+  add("log_share", log_of(share));
+  add("inverse_turns", 1 / turns);
+  add("busy", share / turns);
+  add("fill_m", cover.m / std::max(cover.down * tile_m, 1.0));
+  add("fill_n", cover.n / std::max(cover.across * tile_n, 1.0));
+  add("fill_k", cover.k / (cover.steps * tile_k));
+  add("log_own_steps", log_of(own));
+  add("stages_over_steps", std::min(field("stages") / own, 2.0));
+  add("log_bytes_in_flight", log_of(stage_bytes * std::min(field("stages"), own * turns)));
+  // Shares of the estimate that single limits would take.
+  add("log_multiply_share", log_of(turns * own * tile_m * tile_n * tile_k / rate / clocks));
+  add("log_fetch_share", log_of(turns * own * stage_bytes / 64 / clocks));
+  add("log_l2_share", log_of(share * own * fetched / 48 / clocks));
+  add("log_store_share", log_of(turns * tile_m * tile_n / 32 / clocks));
+  add("log_estimate_us", log_of(cost_us));
+  add("log_estimate_over_roofline", log_of(cost_us / std::max(b.roofline_us, 1e-3)));
+  add("log_estimate_over_best", log_of(cost_us / std::max(b.best_us, 1e-3)));
+}
+
+struct Names {
+  std::vector<std::string_view> all;
+  size_t of_problem = 0;
+
+  Names() {
+    const Problem problem;
+    const Target target = parse_target("h100");
+    const Basis basis{problem, target, 1};
+    const auto add = [&](std::string_view name, auto /*value*/) { all.push_back(name); };
+    describe_problem(basis, add);
+    of_problem = all.size();
+    describe_candidate(basis, 1, Pin(), add);
+  }
+};
+
+const Names& names() {
+  static const Names instance;
+  return instance;
+}
 
 }  // namespace
 
-Words feature_names() {
-  static const auto names = split_words(
-      // Of the problem.
-      "op kind dtype out_bytes log_m log_n log_k log_batch log_taps log_step alignment plain_layout epilogue_cost "
-      "epilogue_tensors "
-      "log_roofline_us log_memory_over_arithmetic log_bytes_over_l2 "
-      // Of the candidate.
-      "family load log_tile_m log_tile_n log_tile_k_bytes warps teams cluster_m cluster_n stages staging resident "
-      "log_split "
-      "passes phases vector pixels sharers log_waves last_wave tile_fill log_steps log_estimate_us "
-      "log_estimate_over_roofline");
-  return names;
-}
+Words feature_names() { return names().all; }
+size_t problem_feature_count() { return names().of_problem; }
 
-Features::Features(const Problem& p, const Target& target)
-    : target_(target), element_(bytes_of(p.dtype)), roofline_us_(target.roofline_us(p)) {
-  if (p.is_pool()) {
-    m_ = double(p.n) * double(p.outputs(0)) * double(p.outputs(1)) * double(p.outputs(2)), n_ = double(p.c),
-    k_ = double(p.terms());
-  } else {
-    const Product product = lower_to_product(p);
-    m_ = double(product.m), n_ = double(product.n), k_ = double(product.k), batch_ = double(product.batch);
-  }
-  double taps = 1, step = 1, epilogue_cost = 0, tensors = 0;
-  for (const Axis& axis : p.axes) taps *= double(axis.window), step *= double(axis.stride) / double(axis.upsample);
-  for (const EpilogueStep& each : p.epilogue) epilogue_cost += info(each.step).cost;
+Features::Features(const Problem& p, const Target& target, double best_us) : basis_{p, target, best_us} {
+  Basis& b = basis_;
+  if (p.is_pool()) b.product = {.m = p.n * p.outputs(0) * p.outputs(1) * p.outputs(2), .n = p.c, .k = p.terms()};
+  else b.product = lower_to_product(p);
+  b.element = bytes_of(p.dtype), b.roofline_us = target.roofline_us(p), b.bytes = bytes_moved(p);
+  for (const EpilogueStep& each : p.epilogue) b.epilogue_cost += info(each.step).cost;
   Alignment alignment(p.align);
   for (const Operand& operand : needed_operands(p)) {
-    if (operand.shape.size() > 1) alignment.add(operand.strides[operand.shape.size() - 2] * bytes_of(operand.type));
-    tensors += operand.slot > kOut && operand.shape.size() > 1;
+    if (operand.shape.size() < 2) continue;
+    const i64 pitch = operand.strides[operand.shape.size() - 2] * bytes_of(operand.type), capped = pitch | 256;
+    alignment.add(pitch);
+    b.epilogue_tensors += operand.slot > kOut;
+    if (operand.slot != kFirst && operand.slot != kSecond && operand.slot != kOut) continue;
+    const size_t index = operand.slot == kFirst ? 0 : operand.slot == kSecond ? 1 : 2;
+    b.operand_bytes[index] = double(operand.span_bytes());
+    b.pitch_alignments[index] = double(p.align < 16 ? p.align : capped & -capped);
   }
-  const bool plain = p.op == Op::gemm ? !p.a_transposed && p.b_transposed : p.channels_last;
-  of_problem_ = {float(p.op),
-                 float(p.kind),
-                 float(p.dtype),
-                 float(bytes_of(p.out)),
-                 log_of(m_),
-                 log_of(n_),
-                 log_of(k_),
-                 log_of(batch_),
-                 log_of(taps),
-                 log_of(step),
-                 float(alignment.elements(1)),
-                 float(plain),
-                 float(epilogue_cost),
-                 float(tensors),
-                 log_of(roofline_us_),
-                 log_of(target.memory_us(p) / std::max(target.arithmetic_us(p), 1e-9)),
-                 log_of(bytes_moved(p) / double(target.l2_bytes))};
+  b.alignment = alignment.elements(1);
+  of_problem_.reserve(feature_names().size());
+  describe_problem(b, [&](std::string_view /*name*/, auto value) { of_problem_.push_back(float(value)); });
 }
 
 std::vector<float> Features::of(const Candidate& candidate, const Pin& kernel) const {
-  const auto field = [&](const char* name, size_t index = 0) { return float(kernel.get(name, 1, index)); };
-  const double tile_m = field("tile"), tile_n = field("tile", 1), tile_k = field("tile", 2);
-  const double down = std::ceil(m_ / tile_m), across = std::ceil(n_ / tile_n),
-               steps = std::max(std::ceil(k_ / tile_k), 1.0);
-  const double waves = std::max(batch_ * down * across * field("split"), 1.0) / target_.multiprocessors;
-  // Stored models count families in this order.
-  static const auto families = split_words("hopper mma simt direct groups stem");
-  std::vector<float> values = of_problem_;
-  values.insert(values.end(), {float(std::find(families.begin(), families.end(), kernel.family()) - families.begin()),
-                               float(kernel.get("load", -1)),
-                               log_of(tile_m),
-                               log_of(tile_n),
-                               log_of(tile_k * element_),
-                               field("warps") * field("warps", 1) * field("warps", 2),
-                               field("teams"),
-                               field("cluster"),
-                               field("cluster", 1),
-                               field("stages"),
-                               field("staging"),
-                               field("resident"),
-                               log_of(field("split")),
-                               float(kernel.get("passes", 0)),
-                               field("phases"),
-                               field("alignment"),
-                               field("pixels"),
-                               field("sharers"),
-                               log_of(waves),
-                               float(waves / std::ceil(waves)),
-                               float(m_ * n_ * k_ / std::max(down * across * steps * tile_m * tile_n * tile_k, 1.0)),
-                               log_of(steps / field("split")),
-                               log_of(candidate.cost_us),
-                               log_of(candidate.cost_us / std::max(roofline_us_, 1e-3))});
+  std::vector<float> values;
+  values.reserve(feature_names().size());
+  values = of_problem_;
+  describe_candidate(basis_, candidate.cost_us, kernel,
+                     [&](std::string_view /*name*/, auto value) { values.push_back(float(value)); });
   return values;
 }
 

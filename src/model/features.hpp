@@ -1,22 +1,35 @@
 // What the learned model sees of a problem and a candidate.
 #pragma once
 #include "families/family.hpp"
+#include "families/product.hpp"
 
 namespace ws {
 
 /// A stored model lists those that it reads, so a name's meaning must never change. Add new ones instead.
 Words feature_names();
+/// The first so many are the same for all of a problem's candidates.
+size_t problem_feature_count();
 
 /// Most are shares or counts that the GPU's size is already divided out of, so a model carries over between cards.
 class Features {
  public:
-  Features(const Problem& problem, const Target& target);
+  /// What the features of a problem are worked out from.
+  struct Basis {
+    const Problem& problem;
+    const Target& target;
+    double best_us;  ///< the least analytic cost of any candidate
+    Product product;
+    double element = 0, roofline_us = 0, bytes = 0;
+    std::array<double, 3> operand_bytes{}, pitch_alignments{};  ///< of the two inputs, and the result
+    double alignment = 0, epilogue_cost = 0, epilogue_tensors = 0;
+  };
+
+  Features(const Problem& problem, const Target& target, double best_us);
 
   std::vector<float> of(const Candidate& candidate, const Pin& kernel) const;
 
  private:
-  const Target& target_;
-  double m_ = 0, n_ = 0, k_ = 0, batch_ = 1, element_ = 0, roofline_us_ = 0;
+  Basis basis_;
   std::vector<float> of_problem_;
 };
 

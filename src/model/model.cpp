@@ -76,7 +76,7 @@ void Model::read_node(Words words, size_t& at, int depth) {
 }
 
 void Model::rank(const Problem& problem, const Target& target, std::vector<Candidate>& candidates) const {
-  const Features features(problem, target);
+  const Features features(problem, target, candidates.empty() ? 0 : candidates[0].cost_us);
   for (Candidate& candidate : candidates) {
     const Pin kernel(candidate.name);
     if (!knows(kernel.family())) continue;
