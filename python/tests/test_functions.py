@@ -128,6 +128,28 @@ def test_out_may_be_a_slice_or_the_residual_and_pointers_may_be_misaligned(integ
     assert wide._version > version
 
 
+def test_a_repeated_call_notices_whatever_changed(integers):
+    store, w = integers(2, 8 * 8 + 1), integers(8, 8)
+    x, other = (row[:64].view(8, 8) for row in (store[0], store[1].clone()))
+    for a in (x, other, x.T, store[0, 1:].view(8, 8), x[:4], torch._neg_view(x)):
+        with warpsmith.record() as problems:
+            results = [warpsmith.linear(a, w) for _ in range(2)]
+        for result in results:
+            same(result, F.linear(*exact(a, w)))
+        assert results[0].data_ptr() != results[1].data_ptr()
+        assert problems[0] == problems[1]
+
+    expected = F.linear(*exact(x, w))
+    for _ in range(2):
+        same(warpsmith.linear(x, w, activation="relu"), expected.relu())
+        same(warpsmith.linear(x, w, residual=other), expected + other.cpu())
+        same(warpsmith.linear(x, w, gate=other), expected * other.cpu())
+        assert warpsmith.linear(x, w, out_dtype=torch.float16).dtype == torch.float16
+        assert warpsmith.linear(x.double(), w.double()).dtype == torch.float64
+        assert warpsmith.linear(x, w, out=other) is other
+    assert warpsmith.linear(x, w.requires_grad_()).grad_fn is not None
+
+
 def test_a_workspace_comes_from_the_framework(integers, device):
     a, b = integers(8, 512), integers(512, 8)
     before = warpsmith.memory_use().peak

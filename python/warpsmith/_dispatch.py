@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from . import _core, _devices
 from ._arrays import Array, Framework, Jax, View, framework_of, type_name
@@ -12,6 +12,8 @@ from ._core import InputError
 from ._devices import EMULATOR, HOST, Device
 from ._operations import Epilogue, Lowered, Operation, Views
 from ._shapes import dense_strides
+
+ValueT = TypeVar("ValueT")
 
 MOST_CALLS = 4096
 _DEFAULT_RESULTS = {"int8": "int32", "uint8": "int32", "float8_e4m3fn": "bfloat16", "float8_e5m2": "bfloat16"}
@@ -107,28 +109,33 @@ def bind(lowered: Lowered, plan: _core.Plan, views: Views, copies: bool) -> Call
     return Call(lowered.problem, launcher, plan.workspace_bytes, last.gpu, sizes, last, name)
 
 
+def remember(cache: dict[Hashable, ValueT], key: Hashable, value: ValueT) -> None:
+    with _lock:
+        if len(cache) >= MOST_CALLS:
+            del cache[next(iter(cache))]
+        cache[key] = value
+
+
 def _prepare(operation: Operation, views: Views, settings: Settings, framework: Framework, key: Hashable) -> Call:
     lowered, views = lower(operation, views, settings, framework)
     where = {ARGUMENT_NAMES.get(role, role): view.gpu for role, view in views.items()}
     device = _devices.place(where, settings.device, framework.copies_to_gpu or isinstance(framework, Jax))
     plan = _core.Plan(lowered.problem, _devices.options(device, settings.kernel, settings.max_workspace))
     call = bind(lowered, plan, views, framework.copies_to_gpu and device[0] != EMULATOR)
-    with _lock:
-        if len(_calls) >= MOST_CALLS:
-            del _calls[next(iter(_calls))]
-        _calls[key] = call
+    remember(_calls, key, call)
     return call
 
 
-def run(
-    operation: Operation,
-    roles: Sequence[str],
-    arrays: Sequence[Array],
-    settings: Settings,
-    framework: Framework | None = None,
-) -> Array:
+def run(operation: Operation, roles: Sequence[str], arrays: Sequence[Array], settings: Settings) -> Array:
     """`arrays` are in the order of `roles`. The last may be the result."""
-    framework = framework or framework_of(arrays, roles)
+    return run_call(operation, roles, arrays, settings)[0]
+
+
+def run_call(
+    operation: Operation, roles: Sequence[str], arrays: Sequence[Array], settings: Settings
+) -> tuple[Array, Call]:
+    """The result, and the call that made it."""
+    framework = framework_of(arrays, roles)
     given = roles[-1] == "result"
     if given:
         framework.require_writable(arrays[-1])
@@ -156,11 +163,11 @@ def run(
 
         for problems in _recordings:
             problems.append(call.problem)
-        return _jax.call(call, arrays, given, _devices.parse(settings.device)[0] == EMULATOR)
+        return _jax.call(call, arrays, given, _devices.parse(settings.device)[0] == EMULATOR), call
     out = arrays[-1] if given else framework.empty(call.result, arrays[0])
     if given:
         framework.written(out)
     else:
         addresses.append(framework.address(out))
     call.launch(framework, addresses, out)
-    return out
+    return out, call

@@ -5,7 +5,7 @@ from typing import Literal, TypedDict, TypeVar, cast
 
 from typing_extensions import Unpack
 
-from . import _dispatch
+from . import _dispatch, _eager
 from ._arrays import Array, framework_of
 from ._core import InputError
 from ._devices import Device
@@ -88,7 +88,7 @@ def _take_options(options: Options, roles: list[str], arrays: list[Array], known
 def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, options: Options) -> ArrayT:
     known = _OPTIONS
     arrays: list[Array]
-    if isinstance(operation, Pool):
+    if type(operation) is Pool:
         roles, arrays, settings, known = ["first"], [first], _PLAIN, _POOL_OPTIONS
     elif bias is None:
         roles, arrays, settings = ["first", "second"], [first, second], _PLAIN
@@ -98,30 +98,20 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
         settings = _take_options(options, roles, arrays, known)
 
     torch = sys.modules.get("torch")
-    if torch is not None and isinstance(first, torch.Tensor) and _needs_operator(arrays):
-        from .torch import _operators
+    if torch is not None and isinstance(first, torch.Tensor):
+        result = _eager.call(torch, operation, roles, arrays, settings)
+        if result is None:
+            from .torch import _operators
 
-        return _operators.call(operation, roles, arrays, settings)  # type: ignore[return-value]
+            result = _operators.call(operation, roles, arrays, settings)
+        return result  # type: ignore[no-any-return]
     return _dispatch.run(operation, roles, arrays, settings)  # type: ignore[no-any-return]
 
 
-def _needs_operator(arrays: list[Array]) -> bool:
-    """Whether PyTorch must see the call: to trace it, or to record it for gradients."""
-    torch = sys.modules["torch"]
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
-        return True
-    for array in arrays:
-        if type(array) is torch.Tensor or type(array) is torch.nn.Parameter:
-            if array.is_meta or (array.requires_grad and torch.is_grad_enabled()):
-                return True
-        elif isinstance(array, torch.Tensor):
-            return True
-    return False
-
-
 def _rank(array: Array, name: str) -> int:
-    if hasattr(array, "ndim"):
-        return int(array.ndim)
+    rank: int | None = getattr(array, "ndim", None)
+    if rank is not None:
+        return rank
     return len(framework_of([array], [name]).view(array).shape)
 
 
