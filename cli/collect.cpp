@@ -17,11 +17,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Short of `full`: the best-ranked, and some others, so that the model also learns what the ranking misses.
+/// Short of `full`: the cheapest, and some others, so that the model also learns what the analytic cost misses.
 std::vector<Candidate> sample(const Settings& settings, const Problem& problem, const Target& target) {
   constexpr size_t kBest = 8, kOthers = 14;
   constexpr double kLongestUs = 2000;
-  std::vector<Candidate> all = ranked(settings.request(problem, target)).candidates;
+  // No model takes part, so that the measurements do not depend on which is installed.
+  std::vector<Candidate> all = propose(settings.request(problem, target)).candidates;
   // A few random problems have only slow kernels, and would take the time of hundreds of others.
   if (settings.what.empty() && all[0].cost_us > kLongestUs) return {};
   if (settings.effort == Effort::full) return all;

@@ -49,7 +49,8 @@ void print_scores(const Settings& settings, std::span<const Measurement> measure
 Json training_set(std::span<const Measurement> measurements, std::set<std::string>& families) {
   Json problems = Json::array();
   for (const Measurement& m : measurements) {
-    const std::vector<Candidate> candidates = m.candidates();
+    std::vector<Candidate> candidates = m.candidates();
+    keep_cheapest(candidates, SIZE_MAX, kPlausibleRatio);
     if (candidates.size() < 2) continue;
     const Features features(m.problem, m.target, candidates[0].cost_us);
     Json rows = Json::array();
@@ -92,8 +93,8 @@ ExitStatus model_train_command(const Settings& settings) {
   std::set<std::string> families;
   const Json problems = training_set(training, families);
   std::string text = Model::header(sm, families);
-  ask_python("_train", {{"problems", problems}},
-             [&](const Json& answer) { text += fmt::format("tree {}\n", answer["tree"].get<std::string>()); });
+  ask_python("_train", {{"features", feature_names()}, {"problems", problems}},
+             [&](const Json& answer) { text += answer["line"].get<std::string>() + "\n"; });
   const Model model(text += "end\n");
   write_file(path, text);
   print_note(fmt::format("wrote {} ({}) from {} problems, with {} left out", path.string(), format_bytes(text.size()),

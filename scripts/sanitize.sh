@@ -16,7 +16,7 @@ fixed=(setarch "$(uname -m)" --addr-no-randomize)
 
 make_with address warpsmith_tests warpsmith_fuzz
 # The emulator switches stacks behind ASan's back, and checks every access itself.
-host='^(Problem|Workload|Npy|Sizes|Operands|TuningKey|Numbers|Divisor|TileOrder|Planning|Sampling|Storage|Sharing|MemoryPool|Supervisor|Profiler\.|Results\.Only|Learning\.[AV])'
+host='^(Problem|Workload|Npy|Sizes|Operands|TuningKey|Numbers|Divisor|TileOrder|Planning|Sampling|Models|Storage|Sharing|MemoryPool|Supervisor|Profiler\.|Results\.Only|Learning\.[AV])'
 "${fixed[@]}" ctest --test-dir "$build/address" --parallel "$(nproc)" --output-on-failure -R "$host" -E 'Emulator|AWrongResult|EveryRow|EveryCandidate|EveryListed'
 "${fixed[@]}" scripts/fuzz_parsers.sh "$build/address/warpsmith_fuzz" "$build/corpus" -seed=1 -max_total_time="$seconds"
 

@@ -1,6 +1,8 @@
 // The learned model's files, sampling, collecting and replaying. Every time here is made up.
 #include "model/model.hpp"
 
+#include <cmath>
+
 #include "command.hpp"
 #include "model/features.hpp"
 #include "model/measurements.hpp"
@@ -26,15 +28,65 @@ TEST_F(Learning, AVersion1ModelOpensAndSteersOnlyWhatItKnows) {
               HasSubstr("no model knows mma on sm_80"));
 }
 
-TEST_F(Learning, ADamagedModelIsRefusedAndPlanningGoesOn) {
-  const std::vector<std::array<const char*, 3>> cases{{"model 1", "model 2", "from a later release"},
-                                                      {"end\n", "", "cut short"},
-                                                      {"teams", "taems", "line 4: unknown feature"},
-                                                      {"0<8", "2<8", "line 5: a feature's number=2 is out of range"},
-                                                      {"-3 0\n", "-3\n", "lacks a leaf"}};
+/// What the model multiplies each candidate's cost by.
+std::map<std::string, double> factors(const Model& model, const Request& request, std::vector<Candidate> candidates) {
+  std::map<std::string, double> all;
+  for (const Candidate& candidate : candidates) all[candidate.name] = 1 / candidate.cost_us;
+  model.rank(request.problem, request.target, candidates);
+  EXPECT_TRUE(std::ranges::is_sorted(candidates, {}, &Candidate::cost_us));
+  for (const Candidate& candidate : candidates) all[candidate.name] *= candidate.cost_us;
+  return all;
+}
+
+TEST(Models, AVersion2ModelGivesTheSumOfItsNetworks) {
+  const Model model(test_file("model_v2.txt"));
+  for (const auto& [m, shared] : {std::pair{128, -0.5}, std::pair{4096, 0.5}}) {
+    const Request request{parse_problem(fmt::format("gemm f16 m={} n=4096 k=512", m)), parse_target("h100")};
+    std::set<int> teams;
+    for (const auto& [name, factor] : factors(model, request, propose(request).candidates)) {
+      const int count = Pin(name).get("teams", 0);
+      teams.insert(count);
+      EXPECT_NEAR(std::log2(factor), count == 0 ? 0 : shared + (count == 1 ? 0.125 : -0.75), 1e-5) << name;
+    }
+    EXPECT_THAT(teams, ElementsAre(0, 1, 2));
+  }
+}
+
+TEST(Models, NoCorrectionPromotesAnImplausibleKernelOrLeavesItsBounds) {
+  const Request request{parse_problem("gemm f16 m=256 n=256 k=256"), parse_target("h100")};
+  const auto with = [&](const char* network) {
+    return factors(Model(fmt::format("{}features teams\n{}\nend", Model::header(90, {"hopper"}), network)), request,
+                   {{"hopper:teams=1", 1}, {"hopper:teams=2", 2}, {"hopper:teams=3", 4}});
+  };
+  const auto are = [](auto... values) { return ElementsAre(::testing::Pair(::testing::_, values)...); };
+  EXPECT_THAT(with("network 1\nunit 1 -1"), are(1, 0.5, 1));
+  EXPECT_THAT(with("network 1\nunit 1500 -1000"), are(16, 0.0625, 16));
+  // Infinity less infinity.
+  EXPECT_THAT(with("network 1 1 1 1 2 1\nunit 0 1e9\nunit 0 1e9\nunit 0 1e9\nunit 0 1e9\nunit 0 1e9\nunit 0 1e9\n"
+                   "unit 0 1 -1"),
+              are(1, 1, 1));
+}
+
+TEST(Models, DamageIsNamedWithItsLine) {
+  const std::vector<std::array<const char*, 4>> cases{
+      {"model_v2.txt", "model 2", "model 3", "from a later release"},
+      {"model_v2.txt", "end\n", "", "cut short"},
+      {"model_v2.txt", "teams", "taems", "line 4: unknown feature"},
+      {"model_v2.txt", "network 2 1", "network 2 2", "line 5: a network lists the widths"},
+      {"model_v2.txt", "network 2 1\n", "", "line 5: a line of a model cannot start with 'unit' here"},
+      {"model_v2.txt", "-8 1 0", "-8 1", "line 6: this unit takes a bias and 2 weights, but has 2 numbers"},
+      {"model_v2.txt", "0.25", "0,25", "line 8: a weight must be a finite number"},
+      {"model_v2.txt", "network 1\n", "", "line 9: the network already has all its units"},
+      {"model_v2.txt", "unit 0.5 0.25 -1\n", "", "a network lacks 1 of its units"},
+      {"model_v1.txt", "0<8", "2<8", "line 5: a feature's number=2 is out of range"},
+      {"model_v1.txt", "-3 0\n", "-3\n", "lacks a leaf"},
+      {"model_v1.txt", "tree 0.25", "tree 0.25 1", "line 6: the tree has 1 nodes too many"}};
   for (const auto& item : cases)
-    EXPECT_THAT([&] { Model(replace_all(test_file("model_v1.txt"), item[0], item[1])); },
-                ThrowsMessage<InputError>(HasSubstr(item[2])));
+    EXPECT_THAT([&] { Model(replace_all(test_file(item[0]), item[1], item[2])); },
+                ThrowsMessage<InputError>(HasSubstr(item[3])));
+}
+
+TEST_F(Learning, ADamagedModelIsRefusedAndPlanningGoesOn) {
   write_file(file("sm_90.model"), "garbage");
   const Outcome outcome = run_plainly("warm 'gemm f32 m=8 n=8 k=8' --target h100");
   EXPECT_EQ(outcome.status, 0);

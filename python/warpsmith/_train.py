@@ -1,49 +1,106 @@
-"""Fits the trees of `warpsmith model train`. The command writes the training set and reads the trees."""
+"""Fits the networks of `warpsmith model train`. The command writes the training set, and reads the model's lines."""
 
 import json
+import math
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-TREES, DEPTH, RATE = 200, 6, 0.06
+try:
+    import torch
+    from torch import Tensor, nn
+except ImportError:
+    print(json.dumps({"fatal": "training needs PyTorch: pip install 'warpsmith[train]'"}))
+    sys.exit(1)
+
+Row = tuple[list[float], float, float]
+"""A candidate's features, its analytic estimate and its time."""
+
+NETWORKS, WIDTHS = 3, (96, 48)
+EPOCHS, FEWEST_STEPS, PROBLEMS_IN_BATCH, RATE, DECAY = 100, 500, 32, 3e-3, 0.3
+LEFT_OUT = {"op", "kind", "dtype", "family", "load", "stages", "sharers", "passes"}
+"""Their sizes mean nothing, or span too much. Flags and logarithms tell a network the same."""
 
 
-def _spelt(tree: Any, node: int = 0) -> str:
-    if tree.children_left[node] < 0:
-        return f"{RATE * tree.value[node, 0, 0]:.4g}"
-    left, right = (_spelt(tree, children[node]) for children in (tree.children_left, tree.children_right))
-    return f"{tree.feature[node]}<{tree.threshold[node]:.9g} {left} {right}"
+class Examples(NamedTuple):
+    """Problems by candidates, padded with candidates of no weight."""
+
+    features: Tensor
+    error: Tensor
+    """Of the analytic estimate, in doublings."""
+    weight: Tensor
 
 
-def fit(problems: list[list[tuple[list[float], float, float]]]) -> Iterator[str]:
-    """Boosts trees on the error of the analytic estimate, in doublings, relative to each problem's other candidates."""
-    import numpy as np
-    from sklearn.tree import DecisionTreeRegressor
+def _examples(problems: list[list[Row]], columns: list[int]) -> Examples:
+    features, error, weight = [], [], []
+    for rows in problems:
+        values, estimate, us = (torch.tensor(column, dtype=torch.float32) for column in zip(*rows, strict=True))
+        # Only the order of the fast candidates matters, and each problem counts the same.
+        nearness = ((us.min() / us) ** 3).clamp(min=0.03)
+        features.append(values[:, columns])
+        error.append((us / estimate).log2())
+        weight.append(nearness / nearness.sum())
+    return Examples(*(nn.utils.rnn.pad_sequence(each, batch_first=True) for each in (features, error, weight)))
 
-    rows = [row for problem in problems for row in problem]
-    features = np.array([row[0] for row in rows], np.float32)
-    estimate, us = (np.array([row[i] for row in rows]) for i in (1, 2))
-    group = np.repeat(np.arange(len(problems)), [len(problem) for problem in problems])
-    best = np.array([min(row[2] for row in problem) for problem in problems])
-    # Only the order of the fast candidates matters, and each problem counts the same.
-    weight = np.maximum((best[group] / us) ** 4, 0.02)
-    weight /= np.bincount(group, weight)[group]
 
-    error = np.log2(us / estimate)
-    for seed in range(TREES):
-        # What a problem's candidates share changes no ranking, so no tree is spent on it.
-        error -= np.bincount(group, weight * error)[group]
-        tree = DecisionTreeRegressor(max_depth=DEPTH, min_samples_leaf=8, max_features=0.4, random_state=seed)
-        error -= RATE * tree.fit(features, error, sample_weight=weight).predict(features)
-        yield _spelt(tree.tree_)
+def _loss(predicted: Tensor, batch: Examples) -> Tensor:
+    residual = predicted - batch.error
+    # What a problem's candidates share changes no ranking, so it counts for little.
+    shared = (batch.weight * residual).sum(1, keepdim=True)
+    own = nn.functional.smooth_l1_loss(residual, shared.expand_as(residual), reduction="none", beta=0.05)
+    return (batch.weight * own).sum(1).mean() + 0.05 * shared.abs().mean()
+
+
+def _train(examples: Examples) -> list[nn.Linear]:
+    count, _, inputs = examples.features.shape
+    layers = [nn.Linear(*pair) for pair in zip((inputs, *WIDTHS), (*WIDTHS, 1), strict=True)]
+    network = nn.Sequential(*(part for layer in layers[:-1] for part in (layer, nn.ReLU())), layers[-1])
+    batches = math.ceil(count / PROBLEMS_IN_BATCH)
+    epochs = max(EPOCHS, FEWEST_STEPS // batches)
+    optimizer = torch.optim.AdamW(network.parameters(), RATE, weight_decay=DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, total_steps=epochs * batches)
+    for _ in range(epochs):
+        for chosen in torch.randperm(count).tensor_split(batches):
+            batch = Examples(*(tensor[chosen] for tensor in examples))
+            optimizer.zero_grad()
+            _loss(network(batch.features)[..., 0], batch).backward()
+            optimizer.step()
+            schedule.step()
+    return layers
+
+
+@torch.no_grad()
+def _spell(layers: list[nn.Linear], mean: Tensor, scale: Tensor) -> list[str]:
+    """The network as one that reads raw features, and gives its share of the networks' mean."""
+    layers[0].weight.div_(scale)
+    layers[0].bias.sub_(layers[0].weight @ mean)
+    for parameter in layers[-1].parameters():
+        parameter.div_(NETWORKS)
+    lines = ["network " + " ".join(str(layer.out_features) for layer in layers)]
+    for layer in layers:
+        units = torch.cat([layer.bias[:, None], layer.weight], 1).tolist()
+        lines += ["unit " + " ".join(f"{number:.5g}" for number in unit) for unit in units]
+    return lines
+
+
+def fit(names: list[str], problems: list[list[Row]]) -> Iterator[str]:
+    torch.manual_seed(0)
+    torch.set_num_threads(1)  # the order of sums, and so the model, would depend on the number of cores
+    columns = [i for i, name in enumerate(names) if name not in LEFT_OUT]
+    examples = _examples(problems, columns)
+    real = examples.features[examples.weight > 0]
+    # A feature that hardly varies here must not swamp the rest where it does.
+    mean, scale = real.mean(0), real.std(0).clamp(min=0.25)
+    examples = examples._replace(features=(examples.features - mean) / scale)
+    yield "features " + " ".join(names[i] for i in columns)
+    for _ in range(NETWORKS):
+        yield from _spell(_train(examples), mean, scale)
 
 
 def main() -> None:
-    try:
-        for tree in fit(json.load(sys.stdin)["problems"]):
-            print(json.dumps({"tree": tree}))
-    except ImportError:
-        print(json.dumps({"fatal": "training needs scikit-learn: pip install 'warpsmith[train]'"}))
+    request = json.load(sys.stdin)
+    for line in fit(request["features"], request["problems"]):
+        print(json.dumps({"line": line}))
 
 
 if __name__ == "__main__":

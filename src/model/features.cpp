@@ -176,30 +176,21 @@ void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const
   add("log_estimate_over_best", log_of(cost_us / std::max(b.best_us, 1e-3)));
 }
 
-struct Names {
-  std::vector<std::string_view> all;
-  size_t of_problem = 0;
+}  // namespace
 
-  Names() {
+Words feature_names() {
+  static const auto all = [] {
+    std::vector<std::string_view> names;
     const Problem problem;
     const Target target = parse_target("h100");
     const Basis basis{problem, target, 1};
-    const auto add = [&](std::string_view name, auto /*value*/) { all.push_back(name); };
+    const auto add = [&](std::string_view name, auto /*value*/) { names.push_back(name); };
     describe_problem(basis, add);
-    of_problem = all.size();
     describe_candidate(basis, 1, Pin(), add);
-  }
-};
-
-const Names& names() {
-  static const Names instance;
-  return instance;
+    return names;
+  }();
+  return all;
 }
-
-}  // namespace
-
-Words feature_names() { return names().all; }
-size_t problem_feature_count() { return names().of_problem; }
 
 Features::Features(const Problem& p, const Target& target, double best_us) : basis_{p, target, best_us} {
   Basis& b = basis_;

@@ -7,8 +7,6 @@ namespace ws {
 
 /// A stored model lists those that it reads, so a name's meaning must never change. Add new ones instead.
 Words feature_names();
-/// The first so many are the same for all of a problem's candidates.
-size_t problem_feature_count();
 
 /// Most are shares or counts that the GPU's size is already divided out of, so a model carries over between cards.
 class Features {

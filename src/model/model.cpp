@@ -10,7 +10,7 @@ namespace ws {
 namespace {
 
 constexpr std::string_view kFormat = "warpsmith model";
-constexpr int kVersion = 1, kDeepest = 32;
+constexpr int kVersion = 2;
 /// In doublings. No analytic cost is wrong by more, so a model that says so is out of its depth.
 constexpr float kLargestCorrection = 4;
 
@@ -22,12 +22,16 @@ Model::Model(std::string_view text) {
   if (lines.back() != "end") throw bad_input("it is cut short. Copy or train it again.");
   for (size_t i = 1; i + 1 < lines.size(); ++i) {
     try {
-      if (!lines[i].empty()) read_line(split_words(lines[i]));
+      if (const std::vector<std::string_view> words = split_words(lines[i]); !words.empty()) read_line(words);
     } catch (const InputError& error) {
       throw bad_input("line {}: {}", i + 1, error.what());
     }
   }
-  if (sm_ == 0 || roots_.empty()) throw bad_input("it has no architecture, or no trees. Train it again.");
+  if (sm_ == 0 || (trees_.empty() && networks_.empty()))
+    throw bad_input("it has no architecture, or no network. Train it again.");
+  for (const Network& network : networks_)
+    if (const size_t missing = network.missing_units())
+      throw bad_input("a network lacks {} of its units. Copy or train it again.", missing);
 }
 
 Model Model::read(const fs::path& path) {
@@ -40,8 +44,7 @@ Model Model::read(const fs::path& path) {
 }
 
 std::string Model::header(int sm, const std::set<std::string>& families) {
-  return fmt::format("{} {}\nsm {}\nfamilies {}\nfeatures {}\n", kFormat, kVersion, sm, fmt::join(families, " "),
-                     fmt::join(feature_names(), " "));
+  return fmt::format("{} {}\nsm {}\nfamilies {}\n", kFormat, kVersion, sm, fmt::join(families, " "));
 }
 
 void Model::read_line(Words words) {
@@ -53,41 +56,44 @@ void Model::read_line(Words words) {
   } else if (words[0] == "features") {
     for (const std::string_view name : values) features_.push_back(int(parse_word("feature", name, feature_names())));
   } else if (words[0] == "tree") {
-    size_t at = 0;
-    roots_.push_back(nodes_.size());
-    read_node(values, at, 0);
-    if (at != values.size()) throw bad_input("the tree has {} nodes too many", values.size() - at);
+    trees_.emplace_back(features_.size(), values);
+  } else if (words[0] == "network") {
+    networks_.emplace_back(features_.size(), values);
+  } else if (words[0] == "unit" && !networks_.empty()) {
+    networks_.back().add_unit(values);
   } else {
-    throw bad_input("{} starts no line of a model", quote(words[0]));
+    throw bad_input("a line of a model cannot start with {} here", quote(words[0]));
   }
 }
 
-void Model::read_node(Words words, size_t& at, int depth) {
-  if (at == words.size() || depth > kDeepest) throw bad_input("the tree lacks a leaf, or is over {} deep", kDeepest);
-  const std::string_view word = words[at++];
-  const size_t mark = word.find('<'), index = nodes_.size();
-  nodes_.push_back({.value = float(std::clamp(parse_real("a node's value", word.substr(mark + 1)), -1e9, 1e9))});
-  if (mark == std::string_view::npos) return;
-  nodes_[index].feature =
-      features_.at(parse_integer("a feature's number", word.substr(0, mark), 0, i64(features_.size()) - 1));
-  read_node(words, at, depth + 1);
-  nodes_[index].right = nodes_.size();
-  read_node(words, at, depth + 1);
+std::vector<float> Model::corrections(std::span<const std::vector<float>> rows) const {
+  std::vector<float> sums(rows.size());
+  for (const Tree& tree : trees_) tree.add_outputs(rows, sums);
+  for (const Network& network : networks_) network.add_outputs(rows, sums);
+  for (float& sum : sums) sum = std::isnan(sum) ? 0 : std::clamp(sum, -kLargestCorrection, kLargestCorrection);
+  return sums;
 }
 
 void Model::rank(const Problem& problem, const Target& target, std::vector<Candidate>& candidates) const {
-  const Features features(problem, target, candidates.empty() ? 0 : candidates[0].cost_us);
+  if (candidates.empty()) return;
+  const double best_us = candidates[0].cost_us;
+  const Features features(problem, target, best_us);
+  std::vector<Candidate*> known;
+  std::vector<std::vector<float>> rows;  // of the first few that are known
   for (Candidate& candidate : candidates) {
     const Pin kernel(candidate.name);
     if (!knows(kernel.family())) continue;
-    const std::vector<float> values = features.of(candidate, kernel);
-    float doublings = 0;
-    for (u32 at : roots_) {
-      while (nodes_[at].feature >= 0) at = values[nodes_[at].feature] <= nodes_[at].value ? at + 1 : nodes_[at].right;
-      doublings += nodes_[at].value;
-    }
-    candidate.cost_us *= std::exp2(std::clamp(doublings, -kLargestCorrection, kLargestCorrection));
+    known.push_back(&candidate);
+    if (candidate.cost_us > kPlausibleRatio * best_us) continue;
+    const std::vector<float> all = features.of(candidate, kernel);
+    std::vector<float>& row = rows.emplace_back(features_.size());
+    for (size_t i = 0; i < row.size(); ++i) row[i] = all[features_[i]];
   }
+  if (rows.empty()) return;
+  std::vector<float> doublings = corrections(rows);
+  // The implausible take the largest correction, and so stay behind.
+  doublings.resize(known.size(), std::ranges::max(doublings));
+  for (size_t i = 0; i < known.size(); ++i) known[i]->cost_us *= std::exp2(doublings[i]);
   sort_by_cost(candidates);
 }
 

@@ -1,18 +1,13 @@
 #include "tune/tuner.hpp"
 
 #include "core/problem_text.hpp"
+#include "model/model.hpp"
 
 namespace ws {
-namespace {
-
-/// The analytic cost is not wrong by this much.
-constexpr double kQuickRatio = 2.5;
-
-}  // namespace
 
 std::vector<Candidate> shortlist(const Request& request, Effort effort) {
   std::vector<Candidate> candidates = ranked(request).candidates;
-  if (effort == Effort::quick) keep_cheapest(candidates, kQuickCandidates, kQuickRatio);
+  if (effort == Effort::quick) keep_cheapest(candidates, kQuickCandidates, kPlausibleRatio);
   return candidates;
 }
 
