@@ -1,6 +1,7 @@
 // model train and eval.
 #include "model/model.hpp"
 
+#include <chrono>
 #include <random>
 
 #include "commands.hpp"
@@ -13,8 +14,21 @@
 namespace ws::cli {
 namespace {
 
+/// The median time to propose and rank all of a problem's candidates, as planning does.
+double choosing_ms(std::span<const Measurement> measurements, const Ranking& rank) {
+  std::vector<double> times;
+  for (const Measurement& m : measurements) {
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Candidate> candidates = propose({m.problem, m.target}).candidates;
+    rank(m, candidates);
+    times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
 void print_scores(const Settings& settings, std::span<const Measurement> measurements, const Model* model) {
-  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same report every time
+  std::mt19937_64 random(1);  // NOLINT(bugprone-random-generator-seed): the same order every time
   std::vector<std::pair<const char*, Ranking>> rankings{
       {"analytic", [](const Measurement& /*measurement*/, std::vector<Candidate>& /*candidates*/) {}},
       {"random", [&](const Measurement& /*measurement*/, std::vector<Candidate>& candidates) {
@@ -28,10 +42,12 @@ void print_scores(const Settings& settings, std::span<const Measurement> measure
                {"problems", 8},
                {"first choice", 12},
                {"at worst", 8},
-               {fmt::format("best of {}", settings.few), 10}});
+               {fmt::format("best of {}", settings.few), 10},
+               {"ms to choose", 12}});
   for (const auto& [name, rank] : rankings) {
     const Score s = score(measurements, settings.few, rank);
     if (s.problems == 0) throw bad_input("none of the measured kernels is legal in this release. Collect again.");
+    const double ms = choosing_ms(measurements, rank);
     const auto percent = [](double share) { return fmt::format("{:.1f}%", 100 * share); };
     if (settings.json)
       print_line(to_line({{"name", name},
@@ -39,9 +55,11 @@ void print_scores(const Settings& settings, std::span<const Measurement> measure
                           {"problems", s.problems},
                           {"first", s.first},
                           {"worst_first", s.worst_first},
-                          {"best_of_few", s.best_of_few}}));
+                          {"best_of_few", s.best_of_few},
+                          {"choosing_ms", ms}}));
     else
-      table.print({name, std::to_string(s.problems), percent(s.first), percent(s.worst_first), percent(s.best_of_few)});
+      table.print({name, std::to_string(s.problems), percent(s.first), percent(s.worst_first), percent(s.best_of_few),
+                   fmt::format("{:.2f}", ms)});
   }
 }
 

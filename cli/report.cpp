@@ -73,6 +73,7 @@ void Report::add(const Row& row, const Json& result) {
             {"count", row.count},
             {"kernel", nullptr},
             {"device", nullptr}};
+  if (!row.workload.empty()) line["workload"] = row.workload;
   line.update(result);
   line.erase("bad_input");
   if (baseline_) baseline_->compare(line);

@@ -134,6 +134,7 @@ TEST_F(Command, SizesMayBeRanges) {
   const std::vector<Json> rows = run("warm sizes.csv --target h100 --json --only m=16").objects();
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[1]["name"], "fc@m=16,k=2");
+  EXPECT_EQ(rows[1]["workload"], "sizes");
   EXPECT_EQ(rows[1]["problem"], "gemm f32 m=16 n=8 k=2");
   EXPECT_THAT(run("warm 'gemm f32 m=1:1000 n=1:1000 k=8'").err,
               HasSubstr("make 1000000 problems, over the limit of 100000"));

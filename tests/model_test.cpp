@@ -103,6 +103,7 @@ TEST_F(Learning, Version1MeasurementsReplayAndMerge) {
   EXPECT_EQ(analytic["problems"], 1);
   EXPECT_DOUBLE_EQ(analytic["first"], 0.5);
   EXPECT_DOUBLE_EQ(analytic["best_of_few"], 1);
+  EXPECT_GT(analytic["choosing_ms"], 0);
 }
 
 TEST_F(Learning, CollectingResumesAndLeavesTheDatabaseAlone) {

@@ -147,7 +147,9 @@ std::vector<Row> read_rows(const std::string& what) {
 std::vector<Row> read_workload(const fs::path& path) {
   const std::string bytes = read_file(path, kMaxWorkloadBytes);
   try {
-    return parse_workload(bytes);
+    std::vector<Row> rows = parse_workload(bytes);
+    for (Row& row : rows) row.workload = path.stem().string();
+    return rows;
   } catch (const InputError& error) {
     throw bad_input("{}: {}", path.string(), error.what());
   }

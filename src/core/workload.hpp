@@ -13,7 +13,8 @@ constexpr size_t kMaxWorkloadBytes = 64 << 20;
 struct Row {
   std::string name;
   Problem problem;
-  double count = 1;  ///< its weight in totals
+  double count = 1;      ///< its weight in totals
+  std::string workload;  ///< its file's name without folder or extension, if it came from one
 };
 
 /// These throw InputError, naming the line.

@@ -12,16 +12,20 @@ constexpr i64 kWidest = 4096;
 constexpr size_t kDeepest = 16;
 
 /// One value for each of several rows, so that vector instructions need not reorder any sum.
-using Lanes = std::array<float, 32>;
+using Vector = float __attribute__((vector_size(16)));
+constexpr size_t kVectors = 4, kLanes = 4 * kVectors;
+using Lanes = std::array<Vector, kVectors>;
 
-Lanes unit_output(const float* numbers, std::span<const Lanes> inputs) {
-  Lanes sums;
-  sums.fill(*numbers);
+Lanes unit_output(const float* numbers, std::span<const Lanes> inputs, bool rectify) {
+  constexpr Vector kZero{};
+  Vector a = kZero + *numbers, b = a, c = a, d = a;  // named, or they would not stay in registers
   for (const Lanes& input : inputs) {
     const float weight = *++numbers;
-#pragma GCC unroll 32
-    for (size_t lane = 0; lane < sums.size(); ++lane) sums[lane] += weight * input[lane];
+    a += weight * input[0], b += weight * input[1], c += weight * input[2], d += weight * input[3];
   }
+  Lanes sums{a, b, c, d};
+  if (rectify)
+    for (Vector& sum : sums) sum = sum > kZero ? sum : kZero;
   return sums;
 }
 
@@ -53,21 +57,18 @@ size_t Network::missing_units() const {
 
 void Network::add_outputs(std::span<const std::vector<float>> rows, std::span<float> sums) const {
   std::vector<Lanes> values, next;
-  for (size_t first = 0; first < rows.size(); first += Lanes().size()) {
-    const size_t count = std::min(Lanes().size(), rows.size() - first);
+  for (size_t first = 0; first < rows.size(); first += kLanes) {
+    const size_t count = std::min(kLanes, rows.size() - first);
     values.assign(layers_[0].inputs, {});
     for (size_t lane = 0; lane < count; ++lane)
-      for (size_t i = 0; i < values.size(); ++i) values[i][lane] = rows[first + lane][i];
+      for (size_t i = 0; i < values.size(); ++i) values[i][lane / 4][lane % 4] = rows[first + lane][i];
     for (const Layer& layer : layers_) {
       next.resize(layer.width);
-      for (size_t unit = 0; unit < layer.width; ++unit) {
-        next[unit] = unit_output(&layer.numbers[unit * (1 + layer.inputs)], values);
-        if (&layer != &layers_.back())
-          for (float& value : next[unit]) value = value > 0 ? value : 0;
-      }
+      for (size_t unit = 0; unit < layer.width; ++unit)
+        next[unit] = unit_output(&layer.numbers[unit * (1 + layer.inputs)], values, &layer != &layers_.back());
       values.swap(next);
     }
-    for (size_t lane = 0; lane < count; ++lane) sums[first + lane] += values[0][lane];
+    for (size_t lane = 0; lane < count; ++lane) sums[first + lane] += values[0][lane / 4][lane % 4];
   }
 }
 
