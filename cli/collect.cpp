@@ -110,8 +110,7 @@ ExitStatus compile_beforehand(const Settings& settings, Clock::time_point end) {
     precompile(target, sources_of(candidates), nobody);
   }
   clear_progress();
-  print_note(
-      fmt::format("nothing was timed: --target {} only compiles, and did so for {} problems", settings.target, done));
+  print_note(fmt::format("nothing was timed: --target {} only compiles. Problems done: {}.", settings.target, done));
   return kFine;
 }
 

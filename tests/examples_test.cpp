@@ -149,5 +149,19 @@ TEST_P(Examples, Activations) {
   }
 }
 
+// Its polynomial is shorter for a narrow result, and neither may turn back up far from where it was fitted.
+TEST_P(Examples, GeluIsCloseOverItsWholeRange) {
+  Values inputs{-60000, -1000, -30, 30, 1000, 60000};
+  for (int i = -1024; i <= 1024; ++i) inputs.push_back(i / 128.0);
+  for (const auto& [out, rounding] : {std::pair{"f32", 0x1p-24}, std::pair{"f16", 0x1p-11}}) {
+    const std::string problem = fmt::format("gemm f32 m=1 n={} k=1 out={} epilogue=gelu", inputs.size(), out);
+    const Values d = run_on(device(), request_for(device(), problem), {{"a", {1}}, {"b", inputs}}).at("d");
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const double v = inputs[i], exact = v * std::erfc(-v / std::sqrt(2.0)) / 2;
+      ASSERT_NEAR(d[i], exact, 5e-7 * std::min(std::abs(v), 8.0) + rounding * std::abs(exact)) << out << " at " << v;
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ws::test

@@ -118,6 +118,17 @@ TEST_F(Learning, CollectingResumesAndLeavesTheDatabaseAlone) {
   EXPECT_FALSE(fs::exists(file("tuning.db")));
 }
 
+TEST_F(Learning, CollectingForAnAbsentGpuCompilesWhatItWouldTime) {
+  const std::string collect = "model collect 'maxpool f16 n=1 c=8 h=6 w=6 r=2 s=2' ";
+  const auto kernels = [&] { return std::distance(fs::directory_iterator(file("kernels")), {}); };
+  EXPECT_THAT(run(collect).err, HasSubstr("name a file for the measurements with -o"));
+  EXPECT_THAT(run(collect + "--target h100").err, HasSubstr("nothing was timed"));
+  const auto beforehand = kernels();
+  EXPECT_EQ(run(collect + "-o data.tsv").status, 0);
+  // Two more kernels fill and compare, and the stand-in compiles each again for the emulator.
+  EXPECT_EQ(kernels(), 2 * (beforehand + 2));
+}
+
 TEST(Sampling, CoversEveryOperationAndTypeWithFiniteFeatures) {
   const Target target = parse_target("h100");
   std::set<std::string> seen;
