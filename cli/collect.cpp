@@ -96,6 +96,9 @@ std::vector<Row> rows_for(const Settings& settings, size_t known) {
 
 /// Fills the kernel cache, so that a GPU which is given it spends its time measuring.
 ExitStatus compile_beforehand(const Settings& settings, Clock::time_point end) {
+  if (!cache_is_writable())
+    throw failure("cannot write the kernel cache in {}. Name another folder in WARPSMITH_HOME.",
+                  quote(home_folder().string()));
   const size_t at_once = 8 * usable_cores();
   const Target target = settings.planning_target();
   const std::vector<Row> rows = rows_for(settings, 0);
@@ -107,7 +110,7 @@ ExitStatus compile_beforehand(const Settings& settings, Clock::time_point end) {
     for (const size_t last = std::min(done + at_once, rows.size()); done < last; ++done)
       for (Candidate& candidate : sample(settings, rows[done].problem, target))
         candidates.push_back(std::move(candidate));
-    precompile(target, sources_of(candidates), nobody);
+    cubins_of(target, sources_of(candidates), nobody);
   }
   clear_progress();
   print_note(fmt::format("nothing was timed: --target {} only compiles. Problems done: {}.", settings.target, done));

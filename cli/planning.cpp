@@ -57,6 +57,7 @@ ExitStatus warm_command(const Settings& settings) {
   Table table({{"name", name_width(rows)}, {"from", -8}, {"registers", 9}, {"spilled", 7}, {"kernel", -1}});
   for (size_t i = 0; i < rows.size(); ++i) {
     Json line = plan_json(rows[i].name, settings.request(rows[i].problem, target), choices[i]);
+    if (!rows[i].workload.empty()) line["workload"] = rows[i].workload;
     int registers = 0, spilled = 0;
     for (const Pass& pass : candidates[i].recipe().passes) {
       registers = std::max(registers, binaries[pass.source.text]->registers);

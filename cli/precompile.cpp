@@ -87,13 +87,18 @@ void precompile(const Target& target, std::span<const KernelSource> sources, Obs
   Compilers(target, {sources.begin(), sources.end()}).wait_for(sources.size(), observer);
 }
 
-std::vector<Binary> compile_with_progress(const Target& target, std::span<const KernelSource> sources) {
-  CompileMeter meter;
-  precompile(target, sources, meter);
+std::vector<Binary> cubins_of(const Target& target, std::span<const KernelSource> sources, Observer& observer) {
+  precompile(target, sources, observer);
   std::vector<Binary> binaries(sources.size());
   parallel_for(sources.size(), [&](size_t i) { binaries[i] = compile_cached(Nvrtc(target), sources[i]); });
   for (const Binary& binary : binaries)
-    if (binary.seconds > 0) meter.compiled(binary.seconds);
+    if (binary.seconds > 0) observer.compiled(binary.seconds);
+  return binaries;
+}
+
+std::vector<Binary> compile_with_progress(const Target& target, std::span<const KernelSource> sources) {
+  CompileMeter meter;
+  std::vector<Binary> binaries = cubins_of(target, sources, meter);
   report_compiles(meter.times);
   return binaries;
 }

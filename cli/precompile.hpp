@@ -39,7 +39,10 @@ class Compilers {
 /// Has Compilers do them all.
 void precompile(const Target& target, std::span<const KernelSource> sources, Observer& observer);
 
-/// The sources' cubins, with a progress bar and a note of how long compiling took.
+/// Also compiles what those left, and throws if one fails.
+std::vector<Binary> cubins_of(const Target& target, std::span<const KernelSource> sources, Observer& observer);
+
+/// The same, with a progress bar and a note of how long compiling took.
 std::vector<Binary> compile_with_progress(const Target& target, std::span<const KernelSource> sources);
 
 }  // namespace ws::cli

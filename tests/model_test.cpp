@@ -123,6 +123,8 @@ TEST_F(Learning, CollectingForAnAbsentGpuCompilesWhatItWouldTime) {
   const auto kernels = [&] { return std::distance(fs::directory_iterator(file("kernels")), {}); };
   EXPECT_THAT(run(collect).err, HasSubstr("name a file for the measurements with -o"));
   EXPECT_THAT(run(collect + "--target h100").err, HasSubstr("nothing was timed"));
+  EXPECT_THAT(run(collect + "--target h100", "WARPSMITH_HOME=/dev/null/home").err,
+              HasSubstr("cannot write the kernel cache"));
   const auto beforehand = kernels();
   EXPECT_EQ(run(collect + "-o data.tsv").status, 0);
   // Two more kernels fill and compare, and the stand-in compiles each again for the emulator.
