@@ -9,6 +9,9 @@ nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${python_sources})
 target_link_libraries(_core PRIVATE warpsmith_public)
 # Other modules have their own fmt and Boost, and neither side must be given the other's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# A search path of its own would hide the interpreter's. Under conda, that would load the system's older libstdc++,
+# with which PyTorch cannot be imported afterwards.
+set_target_properties(_core PROPERTIES INSTALL_RPATH "")
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION warpsmith)

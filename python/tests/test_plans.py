@@ -83,3 +83,7 @@ def test_the_installed_command_runs_the_main_job_outside_the_checkout(tmp_path):
     done = run(COMMAND, "bench", package / "workloads/resnet50.csv", "--target", "h100", cwd=tmp_path)
     assert "24 rows are ready" in done.stdout
     assert "nothing was timed" in done.stderr
+
+
+def test_pytorch_can_be_imported_afterwards():
+    assert python("import warpsmith, torch; print(torch.ones(3).sum().item())").strip() == "3.0"

@@ -104,7 +104,7 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
             from .torch import _operators
 
             result = _operators.call(operation, roles, arrays, settings)
-        return result  # type: ignore[no-any-return]
+        return cast(ArrayT, result)
     return _dispatch.run(operation, roles, arrays, settings)  # type: ignore[no-any-return]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 try:
     import torch
     from torch import Tensor, nn
-except ImportError:
+except ModuleNotFoundError:
     print(json.dumps({"fatal": "training needs PyTorch: pip install 'warpsmith[train]'"}))
     sys.exit(1)
 
