@@ -15,8 +15,8 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 namespace profiler = cli::profiler;
 
-constexpr const char* kGemm = "--kernels=cutlass_tensorop_s16816gemm_f16_256x128_32x3_nt_align8";
-constexpr const char* kConv = "--kernels=cutlass_tensorop_s16816fprop_optimized_f16_128x128_64x4_nhwc_align8";
+constexpr const char* kGemmFlags = "--kernels=cutlass_tensorop_s16816gemm_f16_256x128_32x3_nt_align8";
+constexpr const char* kConvFlags = "--kernels=cutlass_tensorop_s16816fprop_optimized_f16_128x128_64x4_nhwc_align8";
 
 /// A column of the CSV that follows the report, or of a CSV file.
 std::vector<std::string> column(const std::string& text, const std::string& name) {
@@ -37,10 +37,10 @@ class Profiler : public Command {
 
 TEST_F(Profiler, TheWorkedExamplesComeOutExactly) {
   EXPECT_THAT(
-      dry(fmt::format("{} --beta=1", kGemm)).out,
+      dry(fmt::format("{} --beta=1", kGemmFlags)).out,
       HasSubstr(
           "           Bytes: 12582912  bytes\n           FLOPs: 2149580800  flops\n           FLOPs/Byte: 170\n"));
-  const std::string conv = dry(fmt::format("{} --n=32,8 --h=224 --w=224 --c=128 --k=128", kConv)).out;
+  const std::string conv = dry(fmt::format("{} --n=32,8 --h=224 --w=224 --c=128 --k=128", kConvFlags)).out;
   EXPECT_THAT(column(conv, "Bytes"), ElementsAre("4521754624", "1130659840"));
   EXPECT_THAT(column(conv, "Flops"), ElementsAre("473931186176", "118482796544"));
   EXPECT_THAT(column(conv, "Flops/Byte"), ElementsAre("104", "104"));
@@ -72,11 +72,11 @@ TEST_F(Profiler, GradientsAndBatchesFollowTheFormulas) {
 }
 
 TEST_F(Profiler, TheFirstFlagOfASweepChangesFastest) {
-  const std::string out = dry(fmt::format("{} --k=32,64 --m=8:20:8 --problem-size::m=100", kGemm)).out;
+  const std::string out = dry(fmt::format("{} --k=32,64 --m=8:20:8 --problem-size::m=100", kGemmFlags)).out;
   EXPECT_THAT(column(out, "m"), ElementsAre("8", "16", "100", "8", "16", "100"));
   EXPECT_THAT(column(out, "k"), ElementsAre("32", "32", "32", "64", "64", "64"));
   EXPECT_THAT(column(out, "Problem"), ElementsAre("1", "2", "3", "4", "5", "6"));
-  const std::vector<std::string> drawn = column(dry(fmt::format("{} --n=rand:64:512:20:64", kGemm)).out, "n");
+  const std::vector<std::string> drawn = column(dry(fmt::format("{} --n=rand:64:512:20:64", kGemmFlags)).out, "n");
   EXPECT_THAT(drawn,
               AllOf(::testing::SizeIs(20), ::testing::Each(::testing::MatchesRegex("64|128|192|256|320|384|448|512"))));
 }
@@ -176,7 +176,7 @@ TEST_F(Profiler, TheEmulatorVerifiesEachDistributionAndTimesNothing) {
     const Outcome outcome =
         emulated(fmt::format("{} --m=40 --n=24 --k=136 --alpha=0.5 --beta=2 --split_k_slices=2 "
                              "--verification-providers=host,device,cublas {}",
-                             kGemm, dist));
+                             kGemmFlags, dist));
     EXPECT_EQ(outcome.status, 0);
     EXPECT_THAT(
         outcome.out,
@@ -185,9 +185,10 @@ TEST_F(Profiler, TheEmulatorVerifiesEachDistributionAndTimesNothing) {
                 "Disposition: Passed\n\n  reference_host: Passed\nreference_device: Passed\n          cuBLAS: Not run"),
             HasSubstr("split=2,serial=1"), Not(HasSubstr("Runtime:"))));
   }
-  EXPECT_EQ(emulated(fmt::format("{} --m=8 --n=8 --k=8 --verification-providers=cublas --verification-required", kGemm))
-                .status,
-            1);
+  EXPECT_EQ(
+      emulated(fmt::format("{} --m=8 --n=8 --k=8 --verification-providers=cublas --verification-required", kGemmFlags))
+          .status,
+      1);
 }
 
 TEST_F(Profiler, AWrongResultIsIncorrect) {
@@ -210,11 +211,11 @@ TEST_F(Profiler, AWrongResultIsIncorrect) {
 TEST_F(Profiler, MistakesGetAWarningAndWhatIsLackingIsNotSupported) {
   const std::vector<std::tuple<std::string, int, const char*>> cases{
       {"--kernel=sgemm --operation=spgemm", 0, "Did you mean --kernels?"},
-      {fmt::format("{} --m=big", kGemm), 0, "--m='big' is not a whole number, and reads as '0'"},
+      {fmt::format("{} --m=big", kGemmFlags), 0, "--m='big' is not a whole number, and reads as '0'"},
       {"--kernels=nothing", 0, "no kernel matches"},
       {"--kernels=nothing --error-on-no-match", 1, "no kernel matches"},
-      {fmt::format("{} --k=32 --split_k_slices=8", kGemm), 0, "would leave a slice"},
-      {fmt::format("{} --h=1 --pad_h=0", kConv), 0, "Use a smaller window"},
+      {fmt::format("{} --k=32 --split_k_slices=8", kGemmFlags), 0, "would leave a slice"},
+      {fmt::format("{} --h=1 --pad_h=0", kConvFlags), 0, "Use a smaller window"},
       {"--A=cf32 --operation=gemm", 0, "no complex types"},
       {"--op_class=tensor", 2, "Did you mean tensorop?"},
       {"--m=1:1000 --n=1:1000", 2, "over 100000 problems"},
@@ -232,7 +233,7 @@ TEST_F(Profiler, MistakesGetAWarningAndWhatIsLackingIsNotSupported) {
 
 TEST_F(Profiler, WritesAFileForEachOperation) {
   const std::string flags =
-      fmt::format("{} --output=x.csv --append --junit-output=x --verbose=false '--tags=run:=a<b'", kGemm);
+      fmt::format("{} --output=x.csv --append --junit-output=x --verbose=false '--tags=run:=a<b'", kGemmFlags);
   dry(flags);
   EXPECT_EQ(trim(dry(flags).out).substr(0, 29), "Wrote results to 'x.gemm.csv'");
   const std::string csv = read_file(file("x.gemm.csv"));
@@ -256,12 +257,12 @@ TEST_F(ProfilerCallers, FindTheirFiguresThroughOneLink) {
   const std::string shared =
       " --verification-providers=device --providers=cutlass --warmup-iterations=2 --profiling-iterations=3 --alpha=1.0";
   const std::vector<std::tuple<std::string, i64, i64>> calls{
-      {fmt::format("{} --m=64 --n=32 --k=16 --batch_count=1 --beta=1.0", kGemm),
+      {fmt::format("{} --m=64 --n=32 --k=16 --batch_count=1 --beta=1.0", kGemmFlags),
        2 * 64 * 16 + 2 * 32 * 16 + 2 * 4 * 64 * 32, 2 * 64 * 32 * 17},
       {fmt::format(
            "{} --split_k_mode=serial --split_k_slices=1 --beta=0.0 --n=1 --h=9 --w=9 --c=8 --k=8 --r=3 --s=3 --p=5 "
            "--q=5 --pad_h=1 --pad_w=1 '--stride_h={{stride_h}}' --stride_w=2 --dilation_h=1 --dilation_w=1",
-           kConv),
+           kConvFlags),
        2 * 25 * 72 + 2 * 8 * 72 + 4 * 25 * 8, 2 * 25 * 8 * 73}};
   for (const auto& [flags, bytes, flops] : calls) {
     const Outcome outcome =

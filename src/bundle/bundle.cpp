@@ -9,8 +9,8 @@
 namespace ws {
 namespace {
 
-constexpr std::string_view kFormat = "warpsmith bundle";
-constexpr int kVersion = 1;
+constexpr std::string_view kBundleFormat = "warpsmith bundle";
+constexpr int kBundleVersion = 1;
 
 u64 parse_hash(std::string_view text) {
   u64 value = 0;
@@ -35,7 +35,7 @@ std::string cubin_file(const Target& target, const KernelSource& source) {
 Bundle::Bundle(const std::function<std::string(const std::string&)>& read) {
   const std::string manifest = read(kManifest);
   const std::vector<std::string_view> lines = split(trim(manifest), '\n');
-  require_format(lines[0], kFormat, kVersion);
+  require_format(lines[0], kBundleFormat, kBundleVersion);
   if (lines.back() != "end") throw bad_input("{} is cut short. Copy or export the bundle again.", kManifest);
   for (size_t i = 1; i + 1 < lines.size(); ++i) {
     try {
@@ -76,7 +76,8 @@ void Bundle::add_cubin(const Target& target, const KernelSource& source, std::st
 
 Bundle::Files Bundle::files() const {
   Files files = cubins_;
-  std::string& text = files[kManifest] = fmt::format("{} {}\nsources\t{:016x}\n", kFormat, kVersion, sources_);
+  std::string& text = files[kManifest] =
+      fmt::format("{} {}\nsources\t{:016x}\n", kBundleFormat, kBundleVersion, sources_);
   for (const auto& [problem, choice] : choices_)
     text += fmt::format("choice\t{}\t{}\t{}\t{}\n", choice.architecture, choice.device, problem, choice.kernel);
   for (const auto& [file, cubin] : cubins_) {

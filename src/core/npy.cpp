@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 
-struct Array {
+struct Stored {
   char kind = 'f';
   int element_bytes = 0;
   bool big_endian = false, fortran_order = false;
@@ -43,7 +43,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
   return trim(header.substr(colon + 1));
 }
 
-void parse_type(std::string_view text, Array& array) {
+void read_element_type(std::string_view text, Stored& array) {
   const std::string_view code = text.substr(std::min<size_t>(1, text.size()), 4);
   const bool whole = code.size() == 4 && code[3] == text[0];
   const std::string_view known = " f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 b1 ";
@@ -55,7 +55,7 @@ void parse_type(std::string_view text, Array& array) {
   array.element_bytes = code[2] - '0';
 }
 
-Array parse(std::string_view file) {
+Stored parse(std::string_view file) {
   if (file.starts_with("PK")) throw bad_input("it is an .npz archive. Save the one array with numpy.save.");
   if (file.size() < 12 || !file.starts_with(kMagic))
     throw bad_input("it is not a .npy file. Write it with numpy.save.");
@@ -67,9 +67,9 @@ Array parse(std::string_view file) {
   if (start + length > file.size()) throw bad_input("it ends inside its header. Copy or save it again.");
   const std::string_view header = file.substr(start, length), shape = value_of(header, "shape");
 
-  Array array{.fortran_order = value_of(header, "fortran_order").starts_with("True"),
-              .data = file.substr(start + length)};
-  parse_type(value_of(header, "descr"), array);
+  Stored array{.fortran_order = value_of(header, "fortran_order").starts_with("True"),
+               .data = file.substr(start + length)};
+  read_element_type(value_of(header, "descr"), array);
   if (!shape.starts_with('(')) throw bad_input("its header's shape is not a tuple. Write it with numpy.save.");
   for (const std::string_view extent : split(shape.substr(1, shape.find(')') - 1), ','))
     if (!extent.empty()) array.shape.push_back(parse_integer("shape", extent, 0, kMaxTensorBytes));
@@ -77,7 +77,7 @@ Array parse(std::string_view file) {
 }
 
 /// The array as an operand, so that its elements can be walked in C order whichever way they lie.
-Operand walk_of(const Array& array) {
+Operand walk_of(const Stored& array) {
   Operand walk{.shape = array.shape, .strides = packed_strides(array.shape)};
   if (array.fortran_order) {
     walk.strides = packed_strides({array.shape.rbegin(), array.shape.rend()});
@@ -89,7 +89,7 @@ Operand walk_of(const Array& array) {
 }  // namespace
 
 std::string from_npy(std::string_view file, const Operand& operand) {
-  const Array array = parse(file);
+  const Stored array = parse(file);
   if (array.shape != operand.shape)
     throw bad_input("it has shape {}, but this problem stores {} as {}. Reshape the array, or change the problem.",
                     tuple_text(array.shape), operand.name, tuple_text(operand.shape));

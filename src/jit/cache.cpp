@@ -19,7 +19,7 @@ namespace ws {
 namespace {
 
 /// An entry is this, the code, and a checksum of both.
-struct Header {
+struct EntryHeader {
   XXH128_hash_t key;
   int registers, spilled_bytes;
 };
@@ -44,7 +44,7 @@ fs::path cache_folder() {
   return trusted(folder) ? folder : fs::path();
 }
 
-std::string pack(const Header& header, const std::string& code) {
+std::string pack(const EntryHeader& header, const std::string& code) {
   std::string entry(reinterpret_cast<const char*>(&header), sizeof(header));
   entry += code;
   const XXH64_hash_t checksum = XXH3_64bits(entry.data(), entry.size());
@@ -58,9 +58,9 @@ std::optional<Binary> read_entry(const fs::path& path, XXH128_hash_t key) {
   } catch (const Error& error) {
     warn(error.what());
   }
-  constexpr size_t kOverhead = sizeof(Header) + sizeof(XXH64_hash_t);
+  constexpr size_t kOverhead = sizeof(EntryHeader) + sizeof(XXH64_hash_t);
   if (entry.size() < kOverhead) return std::nullopt;
-  Header header{};
+  EntryHeader header{};
   std::memcpy(&header, entry.data(), sizeof(header));
   header.key = key;
   Binary binary{entry.substr(sizeof(header), entry.size() - kOverhead), header.registers, header.spilled_bytes};

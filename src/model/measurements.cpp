@@ -8,8 +8,8 @@
 namespace ws {
 namespace {
 
-constexpr std::string_view kFormat = "warpsmith measurements";
-constexpr int kVersion = 1;
+constexpr std::string_view kMeasurementsFormat = "warpsmith measurements";
+constexpr int kMeasurementsVersion = 1;
 
 double positive(std::string_view key, std::string_view text) {
   const double value = parse_real(key, text);
@@ -46,7 +46,7 @@ std::vector<Candidate> Measurement::candidates() const {
   return legal;
 }
 
-std::string measurements_header() { return fmt::format("{} {}\n", kFormat, kVersion); }
+std::string measurements_header() { return fmt::format("{} {}\n", kMeasurementsFormat, kMeasurementsVersion); }
 
 std::string to_line(const Measurement& m) {
   const Target& t = m.target;
@@ -58,15 +58,16 @@ std::string to_line(const Measurement& m) {
 
 std::vector<Measurement> parse_measurements(std::string_view text) {
   const std::vector<std::string_view> lines = split(text, '\n');
-  require_format(lines[0], kFormat, kVersion);
+  require_format(lines[0], kMeasurementsFormat, kMeasurementsVersion);
   if (lines.size() > 1 && !lines.back().empty())
     warn(fmt::format("passing over line {}, which has no line end and may be unfinished", lines.size()));
   std::vector<Measurement> all;
   std::map<std::string, size_t> places;
   for (size_t i = 1; i + 1 < lines.size(); ++i) {
     try {
-      if (lines[i].starts_with(kFormat)) require_format(lines[i], kFormat, kVersion);
-      if (lines[i].starts_with(kFormat) || lines[i].empty()) continue;
+      if (lines[i].starts_with(kMeasurementsFormat))
+        require_format(lines[i], kMeasurementsFormat, kMeasurementsVersion);
+      if (lines[i].starts_with(kMeasurementsFormat) || lines[i].empty()) continue;
       const Measurement next = parse_line(split(lines[i], '\t'));
       const auto [place, is_new] = places.try_emplace(next.target.name + "\t" + to_text(next.problem), all.size());
       if (is_new) all.push_back(next);

@@ -9,8 +9,8 @@
 namespace ws {
 namespace {
 
-constexpr std::string_view kFormat = "warpsmith model";
-constexpr int kVersion = 2;
+constexpr std::string_view kModelFormat = "warpsmith model";
+constexpr int kModelVersion = 2;
 /// In doublings. No analytic cost is wrong by more, so a model that says so is out of its depth.
 constexpr float kLargestCorrection = 4;
 
@@ -18,7 +18,7 @@ constexpr float kLargestCorrection = 4;
 
 Model::Model(std::string_view text) {
   const std::vector<std::string_view> lines = split(trim(text), '\n');
-  require_format(lines[0], kFormat, kVersion);
+  require_format(lines[0], kModelFormat, kModelVersion);
   if (lines.back() != "end") throw bad_input("it is cut short. Copy or train it again.");
   for (size_t i = 1; i + 1 < lines.size(); ++i) {
     try {
@@ -44,7 +44,7 @@ Model Model::read(const fs::path& path) {
 }
 
 std::string Model::header(int sm, const std::set<std::string>& families) {
-  return fmt::format("{} {}\nsm {}\nfamilies {}\n", kFormat, kVersion, sm, fmt::join(families, " "));
+  return fmt::format("{} {}\nsm {}\nfamilies {}\n", kModelFormat, kModelVersion, sm, fmt::join(families, " "));
 }
 
 void Model::read_line(Words words) {

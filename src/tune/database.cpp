@@ -12,7 +12,7 @@ namespace ws {
 namespace {
 
 constexpr i64 kApplicationId = 0x77617270;  // "warp"
-constexpr i64 kVersion = 1;
+constexpr i64 kSchemaVersion = 1;
 constexpr int kBusyMilliseconds = 30'000;
 constexpr i64 kNoCap = -1;
 
@@ -71,9 +71,9 @@ class Connection {
     const i64 id = number("PRAGMA application_id"), version = number("PRAGMA user_version");
     if (id == 0 && number("SELECT count(*) FROM sqlite_master") == 0) return false;
     if (id != kApplicationId) throw unusable("it is not warpsmith's");
-    if (version > kVersion)
+    if (version > kSchemaVersion)
       throw unusable(fmt::format("it has format version {}, from a later release, and this one reads up to {}", version,
-                                 kVersion));
+                                 kSchemaVersion));
     return true;
   }
 
@@ -133,7 +133,7 @@ void change(const fs::path& path, const std::function<void(const Connection&)>& 
   if (!db.has_schema()) {
     db.run(kSchema);
     db.run(fmt::format("PRAGMA application_id = {}", kApplicationId));
-    db.run(fmt::format("PRAGMA user_version = {}", kVersion));
+    db.run(fmt::format("PRAGMA user_version = {}", kSchemaVersion));
   }
   edit(db);
   db.run("COMMIT");

@@ -10,8 +10,8 @@
 namespace ws {
 namespace {
 
-constexpr std::string_view kFormat = "warpsmith tuning";
-constexpr int kVersion = 1;
+constexpr std::string_view kExportFormat = "warpsmith tuning";
+constexpr int kExportVersion = 1;
 constexpr std::string_view kColumns = "device\tproblem\tpin\tmax_workspace\tkernel\teffort\tus\tstored_at";
 /// Not an empty cell, which editors would trim from the end of a line.
 constexpr std::string_view kNone = "-";
@@ -55,7 +55,7 @@ std::string to_text(std::span<const Record> records) {
                                 r.kernel, kEffortNames[size_t(r.effort)], r.us, r.stored_at));
   }
   std::sort(lines.begin(), lines.end());  // by key, so that a new time changes one line and moves none
-  return fmt::format("{} {}\n{}\n{}", kFormat, kVersion, kColumns, fmt::join(lines, ""));
+  return fmt::format("{} {}\n{}\n{}", kExportFormat, kExportVersion, kColumns, fmt::join(lines, ""));
 }
 
 std::vector<Record> parse_records(std::string_view bytes) {
@@ -74,7 +74,8 @@ std::vector<Record> parse_records(std::string_view bytes) {
     if (line.empty() || line.starts_with('#') || (started && cells == split(kColumns, '\t'))) continue;
     try {
       // Exports joined end to end repeat the first line.
-      if (!std::exchange(started, true) || line.starts_with(kFormat)) require_format(cells[0], kFormat, kVersion);
+      if (!std::exchange(started, true) || line.starts_with(kExportFormat))
+        require_format(cells[0], kExportFormat, kExportVersion);
       else records.push_back(parse_record(cells));
     } catch (const InputError& error) {
       throw bad_input("line {}: {}", number, error.what());
