@@ -5,6 +5,10 @@ function(require found package)
   endif()
 endfunction()
 
+# An active conda environment would supply some of them, and its other headers would then hide the system's.
+# CMAKE_PREFIX_PATH still names other places.
+set(not_from_path CONFIG NO_SYSTEM_ENVIRONMENT_PATH)
+
 find_package(SQLite3 QUIET)
 require(SQLite3_FOUND libsqlite3-dev)
 if(SKBUILD)
@@ -12,14 +16,14 @@ if(SKBUILD)
   add_compile_definitions(BOOST_DISABLE_ASSERTS)  # they call a part of the archive that is not position-independent
   list(PREPEND CMAKE_FIND_LIBRARY_SUFFIXES .a)
 endif()
-find_package(fmt QUIET)
+find_package(fmt QUIET ${not_from_path})
 require(fmt_FOUND libfmt-dev)
 
-find_package(Boost QUIET COMPONENTS context CONFIG)
+find_package(Boost QUIET COMPONENTS context ${not_from_path})
 require(Boost_FOUND libboost-context-dev)
-find_package(CLI11 QUIET)
+find_package(CLI11 QUIET ${not_from_path})
 require(CLI11_FOUND libcli11-dev)
-find_package(nlohmann_json QUIET)
+find_package(nlohmann_json QUIET ${not_from_path})
 require(nlohmann_json_FOUND nlohmann-json3-dev)
 find_library(CSV_LIBRARY csv)
 require(CSV_LIBRARY libcsv-dev)

@@ -1,6 +1,6 @@
 enable_testing()
-find_package(GTest REQUIRED CONFIG)
-find_package(rapidcheck REQUIRED)
+find_package(GTest REQUIRED ${not_from_path})
+find_package(rapidcheck REQUIRED ${not_from_path})
 include(GoogleTest)
 
 embed(test_files.cpp test_files tests:kernels/* tests:data/*)
