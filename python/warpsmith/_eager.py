@@ -8,8 +8,8 @@ from ._arrays import Array, Framework, framework_of
 from ._core import planning_epoch
 from ._operations import Operation
 
-_repeats: dict[Hashable, tuple[_dispatch.Call, Framework]] = {}
-"""Those whose result is new and of the input's type."""
+_repeats: dict[Hashable, tuple[_dispatch.Call, Framework, object]] = {}
+"""Those whose result is new, with its dtype."""
 
 
 def call(
@@ -23,6 +23,8 @@ def call(
             return None if isinstance(array, torch.Tensor) else _dispatch.run(operation, roles, arrays, settings)
         if array.is_meta or (array.requires_grad and torch.is_grad_enabled()):
             return None
+    if roles[-1] == "result":
+        return _dispatch.run(operation, roles, arrays, settings)
 
     parts: list[Hashable] = [type(operation), operation, settings, _devices.default, planning_epoch(), *roles]
     addresses = []
@@ -33,13 +35,13 @@ def call(
     key = tuple(parts)
     repeat = _repeats.get(key)
     if repeat is not None:
-        known, framework = repeat
-        out = arrays[0].new_empty_strided(known.result.shape, known.result.strides)
+        known, framework, dtype = repeat
+        out = arrays[0].new_empty_strided(known.result.shape, known.result.strides, dtype=dtype)
         addresses.append(out.data_ptr())
         known.launch(framework, addresses, out)
         return out
 
     out, known = _dispatch.run_call(operation, roles, arrays, settings)
-    if roles[-1] != "result" and out.dtype == arrays[0].dtype and not any(array.is_neg() for array in arrays):
-        _dispatch.remember(_repeats, key, (known, framework_of(arrays, roles)))
+    if not any(array.is_neg() for array in arrays):
+        _dispatch.remember(_repeats, key, (known, framework_of(arrays, roles), out.dtype))
     return out

@@ -104,7 +104,7 @@ def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, optio
             from .torch import _operators
 
             result = _operators.call(operation, roles, arrays, settings)
-        return cast(ArrayT, result)
+        return result  # type: ignore[return-value]
     return _dispatch.run(operation, roles, arrays, settings)  # type: ignore[no-any-return]
 
 
