@@ -10,6 +10,7 @@
 #include "model/features.hpp"
 #include "model/measurements.hpp"
 #include "python.hpp"
+#include "report.hpp"
 
 namespace ws::cli {
 namespace {
@@ -23,8 +24,7 @@ double choosing_ms(std::span<const Measurement> measurements, const Ranking& ran
     rank(m, candidates);
     times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
+  return median(std::move(times));
 }
 
 void print_scores(const Settings& settings, std::span<const Measurement> measurements, const Model* model) {

@@ -51,11 +51,15 @@ std::string brief(const std::string& kernel) {
   return text;
 }
 
-void report_compiles(std::vector<double> seconds) {
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+void report_compiles(const std::vector<double>& seconds) {
   if (seconds.empty()) return;
-  std::sort(seconds.begin(), seconds.end());
   print_note(fmt::format("compiled {} kernel{}; the median took {:.2f} s", seconds.size(),
-                         seconds.size() == 1 ? "" : "s", seconds[seconds.size() / 2]));
+                         seconds.size() == 1 ? "" : "s", median(seconds)));
 }
 
 Report::Report(Job job, const Settings& settings, const std::vector<Row>& rows)

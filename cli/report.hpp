@@ -48,7 +48,10 @@ int name_width(const std::vector<Row>& rows);
 /// A kernel's name without the fields that seldom matter to a reader.
 std::string brief(const std::string& kernel);
 
+/// Of at least one value.
+double median(std::vector<double> values);
+
 /// Says how many kernels were compiled, and how long one took.
-void report_compiles(std::vector<double> seconds);
+void report_compiles(const std::vector<double>& seconds);
 
 }  // namespace ws::cli
