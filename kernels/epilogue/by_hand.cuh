@@ -1,5 +1,6 @@
 // Moves a box of the Hopper epilogue with a warp's own loads and stores, for tensors that the copy engine cannot take:
 // rows that are not whole 16-byte chunks, pixels that are unevenly spaced, or channels that are not contiguous.
+// Few warps do this, so its time is that of their instructions one after another: addresses must cost next to nothing.
 #pragma once
 #include "abi/hopper.hpp"
 #include "element.cuh"
@@ -10,31 +11,37 @@ template <Config C>
 class BoxByHand {
  public:
   /// `at` is the box's column, row and batch. A lane keeps its place along the tensor's contiguous direction.
-  WS_DEVICE BoxByHand(const Params& p, const TensorMap& slot, u32 box, const int (&at)[3], int lane)
-      : sheet_(reinterpret_cast<const HandSheet&>(slot)),
-        box_(box),
-        row_(kAlongRows ? lane % kLanes * kRun : lane / kLanes),
-        column_(kAlongRows ? lane / kLanes : lane % kLanes * kRun),
-        first_row_(at[1] + row_),
-        rows_left_(p.m - first_row_),
-        columns_left_(p.n - at[0] - column_),
-        first_(sheet_.view.address + at[2] * sheet_.view.batch + (at[0] + column_) * sheet_.view.column +
-               (kEven ? row_offset(0) : 0)) {}
+  WS_DEVICE BoxByHand(const Params& p, const TensorMap& slot, u32 box, const int (&at)[3], int lane) : box_(box) {
+    const auto& sheet = reinterpret_cast<const HandSheet&>(slot);
+    const View& view = sheet.view;
+    const int along = lane % kLanes * kRun;
+    line_ = lane / kLanes;
+    const int row = kAlongRows ? along : line_, column = kAlongRows ? line_ : along;
+    const int rows_left = p.m - at[1] - row, columns_left = p.n - at[0] - column;
+    WS_UNROLL
+    for (int lap = 0; lap < kLaps; ++lap)
+      lines_left_[lap] = kAlongRows ? (rows_left > 0 ? columns_left : 0) : (columns_left > lap * kLap ? rows_left : 0);
+    offset_ = offset_of(row, column);
+
+    int digits[4];
+    sheet.rows.template split<C.by_hand.flat>(at[1] + (kEven ? row : lane % kBoxRows), digits);
+    row_offset_ = dot(digits, view.rows);
+    first_ = view.address + at[2] * view.batch + (at[0] + column) * view.column + (kEven ? row_offset_ : 0);
+    line_stride_ = kAlongRows ? view.column : view.rows[3];
+    lap_stride_ = kLap * view.column;
+  }
 
   /// Starts the loads, which `wait` ends.
   WS_DEVICE void load() const {
-    WS_NO_UNROLL
-    for (int first = 0; first < kTurns; first += kAtOnce) {
-      Run runs[kAtOnce] = {};  // loaded together, so that their latencies overlap
+    for_each_batch<kAsync ? 4 : 16>([&](const auto& places, auto& runs) {
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        const int turn = first + i;
-        if constexpr (kAsync) ptx::copy_async<sizeof(Run)>(shared(turn), global(turn), is_inside(turn));
-        else if (is_inside(turn)) runs[i] = ptx::load_global<Run>(global(turn));
+      for (int i = 0; i < places.kCount; ++i) {
+        if constexpr (kAsync) ptx::copy_async<sizeof(Run)>(places.shared[i], places.global[i], places.inside[i]);
+        else runs[i] = ptx::load_global_if<Run>(places.inside[i], places.global[i]);
       }
       WS_UNROLL
-      for (int i = 0; !kAsync && i < kAtOnce; ++i) ptx::store_shared(shared(first + i), runs[i]);
-    }
+      for (int i = 0; !kAsync && i < places.kCount; ++i) ptx::store_shared(places.shared[i], runs[i]);
+    });
   }
 
   WS_DEVICE static void wait() {
@@ -43,16 +50,12 @@ class BoxByHand {
   }
 
   WS_DEVICE void store() const {
-    constexpr int kBatch = smaller(kTurns, sizeof(Run) > 4 ? 4 : 8);
-    WS_NO_UNROLL
-    for (int first = 0; first < kTurns; first += kBatch) {
-      Run runs[kBatch];
+    for_each_batch<(sizeof(Run) > 4 ? 4 : 16)>([&](const auto& places, auto& runs) {
       WS_UNROLL
-      for (int i = 0; i < kBatch; ++i) runs[i] = ptx::load_shared<Run>(shared(first + i));
+      for (int i = 0; i < places.kCount; ++i) runs[i] = ptx::load_shared<Run>(places.shared[i]);
       WS_UNROLL
-      for (int i = 0; i < kBatch; ++i)
-        if (is_inside(first + i)) ptx::store_global(global(first + i), runs[i]);
-    }
+      for (int i = 0; i < places.kCount; ++i) ptx::store_global_if(places.inside[i], places.global[i], runs[i]);
+    });
   }
 
  private:
@@ -62,34 +65,54 @@ class BoxByHand {
   using Run = Pack<Bits<C.chain.out>, kRun>;
   static constexpr bool kAsync = sizeof(Run) >= 4;
 
-  // A row of over 32 runs takes several turns.
+  // A line is a row of the box, or along rows a column. A turn takes several, or one lap of a line of over 32 runs.
   static constexpr int kAcross = (kAlongRows ? kBoxRows : kColumns) / kRun, kLanes = smaller(kAcross, 32);
-  static constexpr int kLaps = kAcross / kLanes, kLines = 32 / kLanes;
-  static constexpr int kTurns = kBoxRows * kColumns / kRun / 32, kAtOnce = smaller(kTurns, kAsync ? 4 : kEven ? 16 : 8);
+  static constexpr int kLaps = kAcross / kLanes, kLap = 32 * kRun, kLines = 32 / kLanes;
+  static constexpr int kTurns = kBoxRows * kColumns / kRun / 32;
 
-  WS_DEVICE static int rows_on(u32 turn) { return kAlongRows ? 0 : int(turn / kLaps * kLines); }
-  WS_DEVICE static int columns_on(u32 turn) { return int(kAlongRows ? turn * kLines : turn % kLaps * 32 * kRun); }
+  template <int Count>
+  struct Places {
+    static constexpr int kCount = Count;
+    u32 shared[Count];
+    Address global[Count];
+    bool inside[Count];
+  };
 
-  WS_DEVICE bool is_inside(int turn) const { return rows_on(turn) < rows_left_ && columns_on(turn) < columns_left_; }
-  WS_DEVICE u32 shared(int turn) const {
-    const int row = row_ + rows_on(turn), column = column_ + columns_on(turn);
-    if constexpr (kLayout.transposed) return box_ + swizzled((column * kBoxRows + row) * kElement, kBoxRows * kElement);
-    else return box_ + swizzled(row * kLayout.box_row + column * kElement, kLayout.box_row);
-  }
-  WS_DEVICE i64 row_offset(int rows) const {
-    int digits[4];
-    sheet_.rows.template split<C.by_hand.flat>(first_row_ + rows, digits);
-    return dot(digits, sheet_.view.rows);
-  }
-  WS_DEVICE Address global(int turn) const {
-    return first_ + columns_on(turn) * sheet_.view.column +
-           (kEven ? rows_on(turn) * sheet_.view.rows[3] : row_offset(rows_on(turn)));
+  WS_DEVICE static constexpr u32 offset_of(int row, int column) {
+    return kLayout.transposed ? swizzled((column * kBoxRows + row) * kElement, kBoxRows * kElement)
+                              : swizzled((row * kColumns + column) * kElement, kColumns * kElement);
   }
 
-  const HandSheet& sheet_;
-  u32 box_;
-  int row_, column_, first_row_, rows_left_, columns_left_;
+  /// A batch's accesses are made together, so that their latencies overlap.
+  template <int Most, class Move>
+  WS_DEVICE void for_each_batch(const Move& move) const {
+    constexpr int kCount = smaller(kTurns, Most);
+    constexpr u32 kSwizzledBits = 0x70;
+    Address line = first_;
+    WS_UNROLL
+    for (int first = 0; first < kTurns; first += kCount) {
+      Places<kCount> places;
+      WS_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        const int lines = (first + i) / kLaps * kLines, lap = (first + i) % kLaps;
+        // The turn's offset and the lane's have no other bits in common.
+        const u32 turn = kAlongRows ? offset_of(0, lines) : offset_of(lines, lap * kLap);
+        places.shared[i] = box_ + (offset_ ^ (turn & kSwizzledBits)) + (turn & ~kSwizzledBits);
+        if (lap == 0 && !kEven) line = first_ + from_lane(row_offset_, line_ + lines);
+        else if (lap == 0 && lines > 0) line += kLines * line_stride_;
+        places.global[i] = line + lap * lap_stride_;
+        places.inside[i] = lines < lines_left_[lap];
+      }
+      Run runs[kCount];
+      move(places, runs);
+    }
+  }
+
+  u32 box_, offset_;
+  int line_, lines_left_[kLaps];
   Address first_;
+  i64 row_offset_;  ///< where rows are uneven, lane i works out row i's for the others
+  i64 line_stride_, lap_stride_;
 };
 
 }  // namespace ws::hopper

@@ -25,6 +25,48 @@ WS_DEVICE void store_global(Address to, const T& value) {
     *static_cast<T*>(__cvta_global_to_generic(to)) = value;
   }
 }
+
+// Each is one predicated instruction. For an `if`, the compiler branches, and moves what the access needs behind that.
+// On many such loads in a row, NVRTC 13.0 never finishes.
+
+/// Of 1 or 2 bytes. Zero unless `valid`.
+template <class T>
+WS_DEVICE T load_global_if(bool valid, Address from) {
+  u16 value = 0;
+#define WS_LOAD(type)                                                                    \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global." type " %0, [%2]; }" \
+               : "+h"(value)                                                             \
+               : "r"(u32(valid)), "l"(from)                                              \
+               : "memory")
+  if constexpr (sizeof(T) == 1) {
+    WS_LOAD("u8");
+    return bit_cast<T>(u8(value));
+  } else {
+    WS_LOAD("u16");
+    return bit_cast<T>(value);
+  }
+#undef WS_LOAD
+}
+template <class T>
+WS_DEVICE void store_global_if(bool valid, Address to, const T& value) {
+#define WS_STORE(type, values, ...)                                                              \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global." type " [%1], " values "; }" \
+               :                                                                                 \
+               : "r"(u32(valid)), "l"(to), __VA_ARGS__                                           \
+               : "memory")
+  if constexpr (sizeof(T) == 1) {
+    WS_STORE("b8", "%2", "h"(u16(bit_cast<u8>(value))));
+  } else if constexpr (sizeof(T) == 2) {
+    WS_STORE("b16", "%2", "h"(bit_cast<u16>(value)));
+  } else {
+    const auto w = bit_cast<Pack<u32, sizeof(T) / 4>>(value);
+    if constexpr (sizeof(T) == 4) WS_STORE("b32", "%2", "r"(w.v[0]));
+    else if constexpr (sizeof(T) == 8) WS_STORE("v2.b32", "{%2, %3}", "r"(w.v[0]), "r"(w.v[1]));
+    else WS_STORE("v4.b32", "{%2, %3, %4, %5}", "r"(w.v[0]), "r"(w.v[1]), "r"(w.v[2]), "r"(w.v[3]));
+  }
+#undef WS_STORE
+}
+
 template <class T>
 WS_DEVICE T load_shared(u32 from) {
   return *static_cast<const T*>(__cvta_shared_to_generic(from));

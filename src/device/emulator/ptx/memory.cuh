@@ -15,6 +15,14 @@ void store_global(Address to, const T& value) {
   machine->write_global(to, &value, sizeof(T));
 }
 template <class T>
+T load_global_if(bool valid, Address from) {
+  return valid ? load_global<T>(from) : T{};
+}
+template <class T>
+void store_global_if(bool valid, Address to, const T& value) {
+  if (valid) store_global(to, value);
+}
+template <class T>
 T load_shared(u32 from) {
   T value;
   machine->read_shared(&value, from, sizeof(T));
