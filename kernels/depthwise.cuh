@@ -1,7 +1,7 @@
 // Depthwise convolution. A thread slides the window over a run of pixels, so each input that it loads serves several.
 #pragma once
-#include "abi/depthwise.hpp"
 #include "epilogue/scatter.cuh"
+#include "load/run.cuh"
 #include "ptx/sync.cuh"
 
 namespace ws::depthwise {
@@ -27,9 +27,7 @@ class Kernel {
 
  private:
   using Sum = SumOf<C.input>;
-  static constexpr int kVector = C.result.vector, kPart = smaller(kVector, 16 / int(sizeof(Sum))),
-                       kParts = kVector / kPart;
-  static constexpr int kSpan = span_of(C.pixels, C.window, C.stride, C.dilation);
+  static constexpr int kVector = C.vector, kPart = smaller(kVector, 16 / int(sizeof(Sum))), kParts = kVector / kPart;
 
   /// Lanes are innermost, so that their 16-byte reads fall in different banks.
   WS_DEVICE u32 weight_at(int tap, int part, int lane) const {
@@ -53,44 +51,26 @@ class Kernel {
     ptx::sync_block();
   }
 
-  using Loaded = Stored<C.input, kVector>;
-  using Inputs = Loaded[kSpan];
+  using Inputs = typename Run<C>::Row;
   using Sums = Sum[C.pixels][kVector];
 
-  WS_DEVICE void compute(int line, int lane, int channel) const {
+  WS_DEVICE void compute(int index, int lane, int channel) const {
     const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
-    const int first_pixel = w.pieces.pop(line) * C.pixels, x = first_pixel * C.stride + w.origin;
-    int image = line;
-    const int y = h.pieces.pop(image) * h.stride + h.origin, z = d.pieces.pop(image) * d.stride + d.origin;
-    const Address corner = args_.windows.x + image * args_.windows.image_stride +
-                           channel * args_.windows.x_channel_stride + x * w.x_stride;
-    constexpr int kAtOnce = larger(C.rows, 1);
+    const Run<C> run(args_.windows, index, channel);
+    constexpr int kAtOnce = rows_at_once(C);
     Sums sums = {};
     WS_NO_UNROLL
     for (int first = 0; first < (C.rows > 0 ? C.rows : d.window.value * h.window.value); first += kAtOnce) {
       Inputs inputs[kAtOnce] = {};
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        int t = first + i;
-        const int at_y = y + h.window.pop(t) * h.dilation, at_z = z + t * d.dilation;
-        load_row(inputs[i], corner + at_z * d.x_stride + at_y * h.x_stride,
-                 u32(at_y) < u32(h.size) && u32(at_z) < u32(d.size), x);
-      }
+      for (int i = 0; i < kAtOnce; ++i) run.load(inputs[i], first + i);
       WS_UNROLL
       for (int i = 0; i < kAtOnce; ++i) add_row(sums, inputs[i], first + i, lane);
     }
     const Scatter<C.input, C.result> scatter(args_.result, 0, channel);
     WS_UNROLL
     for (int i = 0; i < C.pixels; ++i) {
-      if (first_pixel + i < w.outputs) scatter.finish(line * w.outputs + first_pixel + i, sums[i]);
-    }
-  }
-
-  WS_DEVICE void load_row(Inputs& inputs, Address from, bool inside, int x) const {
-    const WindowAxis& w = args_.windows.axes[2];
-    WS_UNROLL
-    for (int i = 0; i < kSpan; ++i) {
-      if (inside && u32(x + i) < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(from + i * w.x_stride);
+      if (run.has(i)) scatter.finish(run.line * w.outputs + run.first_pixel + i, sums[i]);
     }
   }
 

@@ -124,6 +124,10 @@ TEST_P(Examples, NanAndInfinityReachOnlyTheirOwnOutputs) {
   for (const char* problem :
        {"gemm f16 m=8 n=8 k=8 epilogue=relu+relu6", "gemm tf32x3 m=8 n=8 k=8 epilogue=relu+relu6"})
     expect({problem, {{"a", a}, {"b", Values(64, 1)}}, {{"d", d}}});
+  // The first tap's gradient does not read the last pixel.
+  EXPECT_THAT(run_on(device(), request_for(device(), "conv f16 n=1 c=1 w=4 k=1 s=2 kind=wgrad", "direct:pixels=4"),
+                     {{"x", {1, 2, 3, kInf}}, {"y", {1, 1, 1}}})["w"],
+              ElementsAre(6, kInf));
 }
 
 TEST_P(Examples, WideOperandsKeepAllTheirBits) {

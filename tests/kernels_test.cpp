@@ -74,6 +74,14 @@ TEST_P(Kernels, UpsamplingByACopyAndByFolding) {
                "phases=6");
 }
 
+TEST_P(Kernels, ADepthwiseFilterGradient) {
+  const std::string depthwise = "kind=wgrad c=24 k=24 groups=24 ";
+  expect_right("conv f16 n=3 h=13 w=11 r=3 s=3 pad=1 stride=2 " + depthwise, "direct:alignment=4,pixels=4,split=2");
+  expect_right("conv bf16 n=2 h=9 w=12 r=7 s=5 pad=3x1 dilation=1x2 mode=flip beta=1 " + depthwise, "direct:split=1");
+  expect_right("conv f32 n=2 d=4 h=5 w=6 t=2 r=3 s=2 pad=1 layout=nchw " + depthwise, "direct");
+  expect_right("conv s8 n=0 w=9 s=4 " + depthwise, "direct");
+}
+
 TEST_P(Kernels, AFilterGradientOnTheCopyEngine) {
   expect_right("conv f16 n=3 c=64 h=9 w=11 k=40 r=3 s=3 pad=1 kind=wgrad", "hopper", 6);
   expect_right("conv bf16 n=2 c=128 d=3 h=7 w=6 k=20 t=2 r=1 s=2 stride=1x2x2 kind=wgrad beta=1", "hopper:cluster=2x2");

@@ -140,7 +140,8 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   const int widest = 16 / bytes_of(problem.dtype),
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
   if (family == "direct" && problem.op == Op::conv)
-    return fmt::format("direct:alignment={},pixels={}", alignment, between(1, 5));
+    return fmt::format("direct:alignment={},pixels={},split={}", alignment, between(1, 5),
+                       problem.kind == Kind::wgrad ? between(1, 4) : 1);
   if (family == "direct")
     return fmt::format("direct:alignment={},sharers={}", problem.is_pool() ? alignment : 1, among({1, 1, 2, 8, 32}));
   const i64 sharing_k = among({1, 1, 2, 4});

@@ -1,4 +1,4 @@
-// The configuration and arguments of the depthwise convolution kernel.
+// The configuration and arguments of depthwise convolution's kernels.
 #pragma once
 #include "abi/views.hpp"
 #include "abi/windows.hpp"
@@ -7,13 +7,17 @@ namespace ws::depthwise {
 
 struct Config {
   Type input = Type::f16;
-  int pixels = 1;                            ///< neighbouring outputs along w that a thread takes
+  int pixels = 1, vector = 1;                ///< neighbouring outputs along w, and channels, that a thread takes
   int window = 1, stride = 1, dilation = 1;  ///< along w
   int rows = 0;                              ///< of a small window, which is compiled in; else 0
-  ResultForm result;                         ///< its vector is the channels that a thread takes
+  ResultForm result;
 };
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kWgradThreads = 256;
+
+/// The window's rows that a thread holds at a time, and the inputs in each.
+WS_INLINE constexpr int rows_at_once(const Config& c) { return larger(c.rows, 1); }
+WS_INLINE constexpr i64 inputs_of(const Config& c) { return span_of<i64>(c.pixels, c.window, c.stride, c.dilation); }
 
 /// A block keeps the filters of `lanes` vectors of channels, and takes as many runs of pixels at a time as its
 /// threads allow.
@@ -22,6 +26,18 @@ struct Arguments {
   Windows windows;  ///< a piece is a run of pixels
   Divisor lanes, blocks_across;
   int runs_per_block = 0, runs = 0, runs_at_once = 0;
+  Result<Real> result;
+};
+
+/// A block sums one slice of the runs for `lanes` vectors of channels. A crew of its threads covers those and the
+/// window's rows, and the crews take runs in turn.
+template <class Real>
+struct WgradArguments {
+  Windows windows;        ///< `w` is y, whose channels are a group's stride apart
+  i64 y_strides[4] = {};  ///< n, d, h, w
+  Divisor lanes, crew, blocks_across;
+  int crews = 0, runs = 0, runs_per_slice = 0;
+  bool flipped = false;
   Result<Real> result;
 };
 

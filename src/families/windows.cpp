@@ -12,8 +12,8 @@ Product with_groups_as_columns(Product product) {
 
 int image_vector(const Product& product) {
   const int element = bytes_of(product.input);
-  Alignment alignment(product.a.depth.strides[3] == element ? product.align : element);
-  if (product.a.outer.extents[0] > 1) alignment.add(product.image_stride);
+  Alignment alignment(product.taps().strides[3] == element ? product.align : element);
+  if (product.pixels().extents[0] > 1) alignment.add(product.image_stride);
   for (const Slide& slide : product.slides)
     if (slide.size > 1) alignment.add(slide.pixel_stride);
   return alignment.elements(element);
@@ -30,7 +30,7 @@ Refusal refuse_sliding(const Request& request) {
 
 i64 patch_count(const Product& product, i64 height, i64 width) {
   const auto& [d, h, w] = product.slides;
-  return product.a.outer.extents[0] * d.outputs * ceil_div(h.outputs, height) * ceil_div(w.outputs, width);
+  return product.pixels().extents[0] * d.outputs * ceil_div(h.outputs, height) * ceil_div(w.outputs, width);
 }
 
 }  // namespace ws

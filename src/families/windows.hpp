@@ -23,7 +23,7 @@ template <class Arguments>
 void bind_windows(PassBuilder<Arguments>& pass, Windows& windows, const Product& product, i64 height, i64 width) {
   windows = {.w = Address(product.b.offset),
              .image_stride = product.image_stride,
-             .x_channel_stride = product.a.depth.strides[3],
+             .x_channel_stride = product.taps().strides[3],
              .group_stride = product.b.batch_stride,
              .filter_stride = product.b.outer.strides[3],
              .w_channel_stride = product.b.depth.strides[3]};

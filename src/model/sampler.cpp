@@ -152,6 +152,7 @@ class Sampler {
     const double usual = std::clamp(6000 / double(p.rank == 1 ? 4 : p.axes[2].size), 64.0, 1024.0);
     p.c = p.k = round_up(width(usual / 3, usual * 3), 2 * group), p.groups = p.c / group;
     if (chance(0.08)) use(p);
+    else if (chance(0.15)) p.kind = Kind::wgrad;
     else p.epilogue = parse_epilogue("bias+relu");
   }
 

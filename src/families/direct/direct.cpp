@@ -11,7 +11,7 @@ Proposal propose_direct(const Request& request) {
     return {.refusals = {fmt::format("alignment is a power of two; got {}", alignment)}};
   if (request.pin.has(op == Op::conv ? "sharers" : "pixels"))
     return {.refusals = {"sharers is for pooling and GEMM, and pixels for convolution"}};
-  if (request.pin.get("split", 1) != 1) return {.refusals = {"it cannot split a sum"}};
+  if (op != Op::conv && request.pin.get("split", 1) != 1) return {.refusals = {"it cannot split a sum"}};
   return (op == Op::gemm ? dots::propose : op == Op::conv ? depthwise::propose : pool::propose)(request);
 }
 

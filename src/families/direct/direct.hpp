@@ -1,4 +1,4 @@
-// The direct family: kernels whose threads each make whole sums in registers, with no tiles.
+// The direct family: kernels whose threads each keep their own sums in registers, with no tiles.
 #pragma once
 #include "families/family.hpp"
 

@@ -1,0 +1,96 @@
+// The filter gradient of a depthwise convolution. A thread keeps the sums of a few channels and rows of the window in
+// registers while it walks over pixels, and the block's threads then add theirs through shared memory.
+#pragma once
+#include "epilogue/scatter.cuh"
+#include "load/run.cuh"
+#include "ptx/sync.cuh"
+
+namespace ws::depthwise {
+
+template <Config C>
+class WgradKernel {
+ public:
+  using Args = WgradArguments<RealOf<C.input>>;
+
+  WS_DEVICE explicit WgradKernel(const Args& args)
+      : args_(args), slice_(ptx::block_index()), first_lane_(args.blocks_across.pop(slice_) * args.lanes.value) {}
+
+  WS_DEVICE void run() const {
+    int crew = ptx::thread_index();
+    const Share share = share_of(args_.crew.pop(crew));
+    const int first = slice_ * args_.runs_per_slice;
+    const int count = crew < args_.crews ? smaller(args_.runs_per_slice, args_.runs - first) : 0;
+    ptx::wait_for_previous_kernel();
+    ptx::let_next_kernel_start();
+    Sums sums = {};
+    WS_NO_UNROLL
+    for (int i = crew; i < count; i += args_.crews)
+      add_run(sums, Run<C>(args_.windows, first + i, share.channel), share);
+    WS_UNROLL
+    for (int i = 0; i < kSums; ++i) ptx::store_shared(sum_at(i, ptx::thread_index()), sums[i / C.vector][i % C.vector]);
+    ptx::sync_block();
+    WS_NO_UNROLL
+    for (int i = ptx::thread_index(); i < kSums * args_.crew.value; i += kWgradThreads) finish(i);
+  }
+
+ private:
+  using Sum = SumOf<C.input>;
+  using Loaded = typename Run<C>::Loaded;
+  static constexpr int kRows = rows_at_once(C), kSums = kRows * C.window * C.vector;
+  using Sums = Sum[kRows * C.window][C.vector];
+
+  /// Where the sums of a crew's member start.
+  struct Share {
+    int channel, row;
+  };
+
+  WS_DEVICE Share share_of(int member) const {
+    const int lane = args_.lanes.pop(member);
+    return {(first_lane_ + lane) * C.vector, member * kRows};
+  }
+
+  WS_DEVICE static u32 sum_at(int index, int thread) {
+    return ptx::shared_base() + (index * kWgradThreads + thread) * int(sizeof(Sum));
+  }
+
+  WS_DEVICE void add_run(Sums& sums, const Run<C>& run, const Share& share) const {
+    const Address from = args_.windows.w + share.channel * args_.windows.group_stride +
+                         dot({run.place[0], run.place[1], run.place[2], run.first_pixel}, args_.y_strides);
+    Loaded outputs[C.pixels] = {};
+    typename Run<C>::Row inputs[kRows] = {};
+    WS_UNROLL
+    for (int i = 0; i < C.pixels; ++i)
+      if (run.has(i)) outputs[i] = ptx::load_global<Loaded>(from + i * args_.y_strides[3]);
+    WS_UNROLL
+    for (int i = 0; i < kRows; ++i) run.load(inputs[i], share.row + i);
+    WS_UNROLL
+    for (int pixel = 0; pixel < C.pixels; ++pixel) {
+      // Past the row's end a zero would do, but for an infinite input under it.
+      if (!run.has(pixel)) break;
+      WS_UNROLL
+      for (int i = 0; i < kSums; ++i) {
+        const int tap = i / C.vector, channel = i % C.vector;
+        const Loaded& input = inputs[tap / C.window][pixel * C.stride + tap % C.window * C.dilation];
+        sums[tap][channel] += element_of<C.input, Sum, C.vector>(outputs[pixel], channel) *
+                              element_of<C.input, Sum, C.vector>(input, channel);
+      }
+    }
+  }
+
+  /// Adds up what the crews have of one sum.
+  WS_DEVICE void finish(int index) const {
+    const int member = args_.crew.pop(index);
+    Sum total = 0;
+    for (int crew = 0; crew < args_.crews; ++crew)
+      total += ptx::load_shared<Sum>(sum_at(index, crew * args_.crew.value + member));
+    const Share share = share_of(member);
+    const int tap = share.row * C.window + index / C.vector;
+    Scatter<C.input, C.result>(args_.result, slice_, share.channel + index % C.vector)
+        .finish(args_.flipped ? args_.result.rows.size - 1 - tap : tap, {total});
+  }
+
+  const Args& args_;
+  int slice_, first_lane_;
+};
+
+}  // namespace ws::depthwise

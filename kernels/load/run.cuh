@@ -1,0 +1,46 @@
+// A run of neighbouring outputs of a depthwise convolution, and the rows of inputs under their windows.
+#pragma once
+#include "abi/depthwise.hpp"
+#include "element.cuh"
+
+namespace ws::depthwise {
+
+template <Config C>
+class Run {
+ public:
+  static constexpr int kSpan = int(inputs_of(C));
+  using Loaded = Stored<C.input, C.vector>;
+  using Row = Loaded[kSpan];
+
+  int line, first_pixel;  ///< which row of all the outputs it is in, and where
+  int place[3];           ///< that row's n, d and h
+
+  WS_DEVICE Run(const Windows& windows, int index, int channel) : line(index), windows_(windows) {
+    const WindowAxis &d = windows.axes[0], &h = windows.axes[1], &w = windows.axes[2];
+    first_pixel = w.pieces.pop(line) * C.pixels;
+    place[0] = line, place[2] = h.pieces.pop(place[0]), place[1] = d.pieces.pop(place[0]);
+    z_ = place[1] * d.stride + d.origin, y_ = place[2] * h.stride + h.origin, x_ = first_pixel * C.stride + w.origin;
+    corner_ = windows.x + place[0] * windows.image_stride + channel * windows.x_channel_stride + x_ * w.x_stride;
+  }
+
+  WS_DEVICE bool has(int pixel) const { return first_pixel + pixel < windows_.axes[2].outputs; }
+
+  /// Leaves what falls in the padding as it is.
+  WS_DEVICE void load(Row& inputs, int row) const {
+    const WindowAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
+    const int y = y_ + h.window.pop(row) * h.dilation, z = z_ + row * d.dilation;
+    const Address from = corner_ + z * d.x_stride + y * h.x_stride;
+    const bool inside = u32(y) < u32(h.size) && u32(z) < u32(d.size);
+    WS_UNROLL
+    for (int i = 0; i < kSpan; ++i) {
+      if (inside && u32(x_ + i) < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(from + i * w.x_stride);
+    }
+  }
+
+ private:
+  const Windows& windows_;
+  int z_, y_, x_;
+  Address corner_;
+};
+
+}  // namespace ws::depthwise

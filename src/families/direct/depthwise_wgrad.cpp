@@ -1,0 +1,109 @@
+// The filter gradient of a depthwise convolution.
+#include <cmath>
+#include <memory>
+
+#include "core/types.hpp"
+#include "families/direct/depthwise.hpp"
+#include "families/split.hpp"
+#include "families/views.hpp"
+#include "families/windows.hpp"
+
+namespace ws::depthwise {
+namespace {
+
+i64 sums_of(const Config& c) { return i64(rows_at_once(c)) * c.window * c.vector; }
+
+/// Roughly: a thread's sums, all that it loads for a run, and the inputs under one window once widened.
+i64 wgrad_registers(const Config& c) {
+  const i64 loads = c.pixels + rows_at_once(c) * inputs_of(c);
+  return 40 + sums_of(c) * bytes_of(sum_type(c.input)) / 4 * (bytes_of(c.input) < 4 && c.pixels > 1 ? 2 : 1) +
+         loads * ceil_div(c.vector * bytes_of(c.input), 4);
+}
+
+struct Crews {
+  i64 lanes, size, count, blocks_across, runs, shared_bytes;
+
+  Crews(const Product& product, const Config& c)
+      : runs(patch_count(product, 1, c.pixels)),
+        shared_bytes(kWgradThreads * sums_of(c) * bytes_of(sum_type(c.input))) {
+    const i64 vectors = product.n / c.vector, row_shares = product.m / c.window / rows_at_once(c);
+    lanes = lanes_for(vectors, kWgradThreads / row_shares);
+    size = lanes * row_shares, count = kWgradThreads / size, blocks_across = vectors / lanes;
+  }
+};
+
+Refusal refuse_wgrad(const Product& product, const Config& c, const Target& target) {
+  if (Refusal refusal = refuse_run(product, c, wgrad_registers)) return refusal;
+  const Crews crews(product, c);
+  if (crews.count == 0) return fmt::format("the window's {} rows are more than a block's threads", crews.size);
+  if (crews.shared_bytes > target.shared_per_block)
+    return fmt::format("{} sums for each thread do not fit in shared memory", sums_of(c));
+  return std::nullopt;
+}
+
+double wgrad_us(const Product& product, const Config& c, i64 slices, const Target& target) {
+  const Crews crews(product, c);
+  const auto loads = double(c.pixels + rows_at_once(c) * inputs_of(c)), sums = double(sums_of(c));
+  const auto turns = double(ceil_div(ceil_div(crews.runs, slices), crews.count));
+  const double instructions = turns * (60 + loads * (4 + c.vector) + c.pixels * sums) + 6 * sums;
+  const auto blocks = double(ceil_div<i64>(crews.blocks_across * slices, target.multiprocessors));
+  const double resident = std::min(blocks, std::floor(256.0 / double(wgrad_registers(c))));
+  const double clocks = blocks * std::max(2 * instructions, (2 * instructions + 900 * (turns + 1)) / resident);
+  return 2 + std::hypot(1e-3 * clocks / target.sustained_ghz(), 1e-3 * product.bytes / target.sustained_gbps()) +
+         (slices > 1 ? second_pass_us(target, product, slices) : 0);
+}
+
+template <class Real>
+Pass wgrad_pass(const Product& product, Config c, i64 slices, bool flipped) {
+  const Crews crews(product, c);
+  c.result = form_of_result(product, 1);
+  PassBuilder<WgradArguments<Real>> pass;
+  auto& args = pass.arguments = {.lanes = Divisor::of(crews.lanes),
+                                 .crew = Divisor::of(crews.size),
+                                 .blocks_across = Divisor::of(crews.blocks_across),
+                                 .crews = int(crews.count),
+                                 .runs = int(crews.runs),
+                                 .runs_per_slice = int(ceil_div(crews.runs, slices)),
+                                 .flipped = flipped};
+  std::ranges::copy(product.b.depth.strides, args.y_strides);
+  bind_windows(pass, args.windows, product, 1, c.pixels);
+  bind_result(pass, args.result, product, c.result);
+  return pass.finish(text_of(c, "depthwise_wgrad", "WgradKernel", kWgradThreads).source(),
+                     {crews.blocks_across * slices, kWgradThreads, 1, int(crews.shared_bytes)});
+}
+
+/// The most channels that both images let a thread load at once.
+int common_vector(const Product& product) {
+  const int element = bytes_of(product.input);
+  Alignment alignment(product.b.batch_stride == element ? product.align : element);
+  alignment.add(product.n * element);
+  alignment.add(product.b.depth);
+  return std::min({16 / element, alignment.elements(element), image_vector(product)});
+}
+
+}  // namespace
+
+Proposal propose_wgrad(const Request& request) {
+  Problem unflipped = request.problem;
+  const bool flipped = std::exchange(unflipped.flip, false);
+  const auto product = std::make_shared<const Product>(with_groups_as_columns(lower_to_product(unflipped)));
+  const auto make = product->input == Type::f64 ? wgrad_pass<double> : wgrad_pass<float>;
+  const Offer offer = [&](const Config& config, const std::string& name, Proposal& proposal) {
+    Refusal refusal = refuse_wgrad(*product, config, request.target);
+    if (refusal) return refusal;
+    const Crews crews(*product, config);
+    for (const int slices : split_choices(request, *product, crews.blocks_across, crews.runs, {1, 2, 4})) {
+      refusal = refuse_split(request, *product, crews.blocks_across, crews.runs, slices, slices > 1);
+      if (refusal) continue;
+      proposal.candidates.push_back(
+          {fmt::format("{},split={}", name, slices), wgrad_us(*product, config, slices, request.target), [=] {
+             return split_recipe(*product, slices, slices > 1,
+                                 [&](const Product& part) { return make(part, config, slices, flipped); });
+           }});
+    }
+    return refusal;
+  };
+  return propose_runs(request, *product, common_vector(*product), offer);
+}
+
+}  // namespace ws::depthwise
