@@ -12,6 +12,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_OPTIMIZE_DEPENDENCIES ON)  # or a library with generated files would wait for those that it links
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${WARPSMITH_WERROR})
@@ -33,11 +34,12 @@ include(cmake/cuda.cmake)
 include(cmake/libraries.cmake)
 include(cmake/embed.cmake)
 embed(embedded.cpp embedded_files kernels:* kernels:*/* src:device/emulator/ptx/* src:device/emulator/machine.hpp)
+embed(model_files.cpp model_files models:*.model)
 
 # All but the public entry points. The command and the tests link this directly.
 file(GLOB_RECURSE internal_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER internal_sources EXCLUDE REGEX "/src/api/public/")
-add_library(warpsmith_internal STATIC ${internal_sources} embedded.cpp)
+add_library(warpsmith_internal STATIC ${internal_sources} embedded.cpp model_files.cpp)
 target_include_directories(warpsmith_internal PUBLIC include src kernels)
 target_include_directories(warpsmith_internal SYSTEM PUBLIC ${cuda_include_folders} PRIVATE "${XXHASH_HEADERS}")
 target_link_libraries(warpsmith_internal

@@ -42,7 +42,8 @@ fuzz: all
 
 lint: all
 	@scripts/setup.sh --linters --python && scripts/python_env.sh $(VENV)
-	cmake -B $(BUILD) -DWARPSMITH_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python --log-level=WARNING
+	cmake -S . -B $(BUILD)/commands -G Ninja -DWARPSMITH_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python \
+	  --log-level=WARNING
 	@PATH=$(abspath $(VENV))/bin:$$PATH scripts/lint.sh $(BUILD)
 
 format:

@@ -44,8 +44,7 @@ void print_explanation(const Json& e, const Request& request, const Choice& choi
   if (const auto& record = choice.record)
     line("from", fmt::format("the tuning database: {} us in a {} search, {}", format_figure(record->us),
                              kEffortNames[size_t(record->effort)], record->stored_at));
-  else if (choice.by_model)
-    line("from", fmt::format("the model {}; `warpsmith tune` would measure", model_path(request.target.sm).string()));
+  else if (choice.by_model) line("from", model_for(request.target)->title() + "; `warpsmith tune` would measure");
   else
     line("from", fmt::format("the analytic cost, as no model knows {} on sm_{}; `warpsmith tune` would measure",
                              Pin(choice.candidate.name).family(), request.target.sm));
@@ -96,7 +95,7 @@ ExitStatus explain_command(const Settings& settings) {
         (listed[Pin(other.name).family()]++ == 0 || runners_up.size() < kRunnersUp || settings.all))
       runners_up.push_back({{"kernel", other.name}, {"estimate_us", other.cost_us}});
   }
-  Json explanation = plan_json(to_text(problem), request, choice);
+  Json explanation = plan_json({to_text(problem), problem}, request.target, choice);
   explanation.update({{"estimate_us", choice.candidate.cost_us},
                       {"roofline_us", request.target.roofline_us(problem)},
                       {"workspace_bytes", recipe.workspace_bytes},

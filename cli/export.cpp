@@ -87,10 +87,9 @@ ExitStatus export_command(const Settings& settings) {
   for (const Target& target : settings.planning_targets()) {
     std::vector<Candidate> candidates;
     for (const Row& row : rows) {
-      const Request request = settings.request(row.problem, target);
-      const Choice choice = choose(request);
+      const Choice choice = choose(settings.request(row.problem, target));
       bundle.add_choice(target, row.problem, candidates.emplace_back(choice.candidate).name);
-      lines.push_back(plan_json(row.name, request, choice));
+      lines.push_back(plan_json(row, target, choice));
       untuned += choice.record ? 0 : 1;
     }
     const std::vector<KernelSource> sources = sources_of(candidates);

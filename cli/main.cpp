@@ -219,7 +219,8 @@ class CommandLine {
     eval->add_option("--model", settings_.model, "The file (the one that plans use)")->type_name("FILE");
     for (CLI::App* sub : {train, eval}) {
       sub->add_option("FILES", settings_.what, "What `model collect` wrote")->required();
-      sub->add_option("--few", settings_.few, "Also score the best of the first so many (12)")
+      sub->add_option("--few", settings_.few,
+                      fmt::format("Also score the best of the first so many ({})", settings_.few))
           ->check(CLI::Range(1, 1000));
     }
   }

@@ -32,7 +32,8 @@ ExitStatus emit_command(const Settings& settings) {
         "--max-workspace 0.");
   if (settings.output.empty()) fmt::print("{}", contents);
   else write_file(settings.output, contents);
-  if (settings.json && !settings.output.empty()) print_line(to_line(plan_json(to_text(problem), request, choice)));
+  if (settings.json && !settings.output.empty())
+    print_line(to_line(plan_json({to_text(problem), problem}, request.target, choice)));
   return kFine;
 }
 
@@ -56,8 +57,7 @@ ExitStatus warm_command(const Settings& settings) {
 
   Table table({{"name", name_width(rows)}, {"from", -8}, {"registers", 9}, {"spilled", 7}, {"kernel", -1}});
   for (size_t i = 0; i < rows.size(); ++i) {
-    Json line = plan_json(rows[i].name, settings.request(rows[i].problem, target), choices[i]);
-    if (!rows[i].workload.empty()) line["workload"] = rows[i].workload;
+    Json line = plan_json(rows[i], target, choices[i]);
     int registers = 0, spilled = 0;
     for (const Pass& pass : candidates[i].recipe().passes) {
       registers = std::max(registers, binaries[pass.source.text]->registers);

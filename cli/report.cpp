@@ -19,17 +19,28 @@ std::string figure(const Json& result, const char* key) {
   return result.contains(key) ? format_figure(result[key]) : "-";
 }
 
+/// The keys that every command gives a row.
+Json row_json(const Row& row) {
+  Json line{{"name", row.name},
+            {"problem", to_text(row.problem)},
+            {"count", row.count},
+            {"kernel", nullptr},
+            {"device", nullptr}};
+  if (!row.workload.empty()) line["workload"] = row.workload;
+  return line;
+}
+
 }  // namespace
 
-Json plan_json(const std::string& name, const Request& request, const Choice& choice) {
-  return {{"name", name},
-          {"problem", to_text(request.problem)},
-          {"kernel", choice.candidate.name},
-          {"device", request.target.name},
-          {"status", "ok"},
-          {"source", choice.record     ? "database"
-                     : choice.by_model ? "model"
-                                       : "analytic"}};
+Json plan_json(const Row& row, const Target& target, const Choice& choice) {
+  Json line = row_json(row);
+  line.update({{"kernel", choice.candidate.name},
+               {"device", target.name},
+               {"status", "ok"},
+               {"source", choice.record     ? "database"
+                          : choice.by_model ? "model"
+                                            : "analytic"}});
+  return line;
 }
 
 int name_width(const std::vector<Row>& rows) {
@@ -72,12 +83,7 @@ Report::Report(Job job, const Settings& settings, const std::vector<Row>& rows)
 }
 
 void Report::add(const Row& row, const Json& result) {
-  Json line{{"name", row.name},
-            {"problem", to_text(row.problem)},
-            {"count", row.count},
-            {"kernel", nullptr},
-            {"device", nullptr}};
-  if (!row.workload.empty()) line["workload"] = row.workload;
+  Json line = row_json(row);
   line.update(result);
   line.erase("bad_input");
   if (baseline_) baseline_->compare(line);

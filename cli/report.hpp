@@ -40,7 +40,7 @@ class Report {
 };
 
 /// What --json says of a row that was only planned.
-Json plan_json(const std::string& name, const Request& request, const Choice& choice);
+Json plan_json(const Row& row, const Target& target, const Choice& choice);
 
 /// The width of a table's column of names, as Table takes it.
 int name_width(const std::vector<Row>& rows);

@@ -8,6 +8,7 @@
 #include "device/device.hpp"
 #include "families/family.hpp"
 #include "tune/database.hpp"
+#include "tune/tuner.hpp"
 
 namespace ws::cli {
 
@@ -33,7 +34,7 @@ struct Settings {
   std::string model;
   std::vector<std::string> hold_out;
   int seconds = 600;
-  size_t few = 12;
+  size_t few = kQuickCandidates;
 
   bool emulated() const { return device == "emulator"; }
   /// --target without the emulator: there is a GPU to plan for, and nothing to run on.

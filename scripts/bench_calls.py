@@ -47,7 +47,9 @@ def main() -> None:
     bench = [sys.executable, "-m", "warpsmith", "bench", LAYER, "--no-tune", "--json"]
     command = json.loads(subprocess.run(bench, check=True, stdout=subprocess.PIPE).stdout)
     python = warpsmith.profile(warpsmith.Plan(LAYER), warmup=10, iterations=100)
-    print(json.dumps({"case": LAYER, "device": device, "us": {"python": round(python.us, 2), "command": command["us"]}}))
+    print(
+        json.dumps({"case": LAYER, "device": device, "us": {"python": round(python.us, 2), "command": command["us"]}})
+    )
 
 
 if __name__ == "__main__":

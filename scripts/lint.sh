@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # lint.sh BUILD_FOLDER checks every source file; lint.sh --format rewrites their layout.
+# `make lint` configures BUILD_FOLDER/commands, which has a command for each file even if the build joins them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -50,5 +51,5 @@ find "$lint" -name '*.cpp' -print0 | xargs -0 -P "$(nproc)" -I{} \
 extra=(-Xclang -analyzer-config -Xclang "max-nodes=${ANALYSER_NODES:-20000}" -Wno-deprecated-declarations
   -Wno-unknown-warning-option)
 find src cli runtime python/core tests examples -name '*.cpp' -print0 |
-  xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build" "${extra[@]/#/--extra-arg=}" 2>&1 |
+  xargs -0 -P "$(nproc)" -n 1 "$tidy" --quiet -p "$build/commands" "${extra[@]/#/--extra-arg=}" 2>&1 |
   { grep -v ' warnings\? generated\.$' || true; }

@@ -91,7 +91,7 @@ TEST_F(Command, ShrinksAProblemButKeepsItsKernel) {
 TEST_F(Command, ExplainsAndEmits) {
   const std::string problem = "'conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 stride=2' --target h100";
   EXPECT_THAT(run("explain " + problem).out,
-              AllOf(HasSubstr("hopper:load=im2col"), HasSubstr("the analytic cost"),
+              AllOf(HasSubstr("hopper:load=im2col"), HasSubstr("the built-in model"),
                     HasSubstr("load=halo: taps are shifts of one patch, which needs stride=1")));
   const Json explained = run("explain --json " + problem).objects()[0], launch = explained["launches"][0];
   EXPECT_EQ(explained["bound"], "memory");
@@ -135,6 +135,7 @@ TEST_F(Command, SizesMayBeRanges) {
   ASSERT_EQ(rows.size(), 2);
   EXPECT_EQ(rows[1]["name"], "fc@m=16,k=2");
   EXPECT_EQ(rows[1]["workload"], "sizes");
+  EXPECT_EQ(run("export sizes.csv --target h100 --json --only m=16 -o bundle").objects()[1]["workload"], "sizes");
   EXPECT_EQ(rows[1]["problem"], "gemm f32 m=16 n=8 k=2");
   EXPECT_THAT(run("warm 'gemm f32 m=1:1000 n=1:1000 k=8'").err,
               HasSubstr("make 1000000 problems, over the limit of 100000"));

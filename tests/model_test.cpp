@@ -52,6 +52,25 @@ TEST(Models, AVersion2ModelGivesTheSumOfItsNetworks) {
   }
 }
 
+TEST(Models, AVersion3ModelChargesTheKernelsOutsideItsRoster) {
+  const Request request{parse_problem("gemm f16 m=256 n=256 k=256"), parse_target("h100")};
+  const std::map<std::string, double> expected{{"hopper:teams=1,swizzle=4,split=2", 2},
+                                               {"hopper:teams=2,stages=4,split=1", 2},
+                                               {"hopper:teams=2,stages=5,split=1", 2.5},
+                                               {"simt:split=1", 1}};
+  std::vector<Candidate> candidates;
+  candidates.reserve(expected.size());
+  for (const auto& entry : expected) candidates.push_back({entry.first, 1});
+  EXPECT_EQ(factors(Model(test_file("model_v3.txt")), request, candidates), expected);
+}
+
+TEST(Models, ARosterHasWhatIsAboutTheFastestForSeveralProblems) {
+  const std::vector<Measurement> measurements{{.us = {{"a", 100}, {"b,split=2", 102}, {"c", 110}}},
+                                              {.us = {{"a", 110}, {"b,split=3", 100}, {"c", 110}}},
+                                              {.us = {{"a", 110}, {"b,split=3", 110}, {"c", 100}}}};
+  EXPECT_EQ(Roster(measurements).line(), "roster 1.03 b\n");
+}
+
 TEST(Models, NoCorrectionPromotesAnImplausibleKernelOrLeavesItsBounds) {
   const Request request{parse_problem("gemm f16 m=256 n=256 k=256"), parse_target("h100")};
   const auto with = [&](const char* network) {
@@ -69,7 +88,9 @@ TEST(Models, NoCorrectionPromotesAnImplausibleKernelOrLeavesItsBounds) {
 
 TEST(Models, DamageIsNamedWithItsLine) {
   const std::vector<std::array<const char*, 4>> cases{
-      {"model_v2.txt", "model 2", "model 3", "from a later release"},
+      {"model_v3.txt", "model 3", "model 4", "from a later release"},
+      {"model_v3.txt", "1.25", "0.5", "line 4: a roster's toll is from 1 to 2; got 0.5"},
+      {"model_v3.txt", "1.25 ", "", "line 4: a roster's toll must be a finite number"},
       {"model_v2.txt", "end\n", "", "cut short"},
       {"model_v2.txt", "teams", "taems", "line 4: unknown feature"},
       {"model_v2.txt", "network 2 1", "network 2 2", "line 5: a network lists the widths"},
@@ -90,7 +111,15 @@ TEST_F(Learning, ADamagedModelIsRefusedAndPlanningGoesOn) {
   write_file(file("sm_90.model"), "garbage");
   const Outcome outcome = run_plainly("warm 'gemm f32 m=8 n=8 k=8' --target h100");
   EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.err, HasSubstr("The analytic cost is used instead"));
+  EXPECT_THAT(outcome.err, HasSubstr("The built-in model is used instead"));
+  EXPECT_THAT(run_plainly("explain 'gemm f32 m=8 n=8 k=8' --target a100", "WARPSMITH_MODEL=sm_90.model").err,
+              HasSubstr("The analytic cost is used instead"));
+}
+
+TEST_F(Learning, TheModelCanBeTurnedOff) {
+  const std::string explain = "explain 'gemm f32 m=8 n=8 k=8' --target h200 --json";
+  EXPECT_EQ(run_plainly(explain).objects()[0]["source"], "model");
+  EXPECT_EQ(run_plainly(explain, "WARPSMITH_MODEL=none").objects()[0]["source"], "analytic");
 }
 
 TEST_F(Learning, Version1MeasurementsReplayAndMerge) {

@@ -1,18 +1,10 @@
 // Candidates, pins and what NVRTC makes of them.
-#include "core/workload.hpp"
 #include "jit/nvrtc.hpp"
 #include "support.hpp"
+#include "tune/choice.hpp"
 
 namespace ws::test {
 namespace {
-
-std::vector<Row> all_rows() {
-  std::vector<Row> rows;
-  for (const fs::path& file : fs::directory_iterator(workloads_folder()))
-    if (file.extension() == ".csv")
-      for (Row& row : read_workload(file)) rows.push_back(std::move(row));
-  return rows;
-}
 
 /// The entries of the kernels that spill registers.
 std::vector<std::string> spilling(const Target& target, const std::vector<Candidate>& candidates) {
@@ -30,7 +22,7 @@ std::vector<std::string> spilling(const Target& target, const std::vector<Candid
 TEST(Compile, NoDefaultChoiceForAWorkloadSpills) {
   const Target target = parse_target("h100");
   std::vector<Candidate> choices;
-  for (const Row& row : all_rows()) choices.push_back(propose({row.problem, target}).candidates.front());
+  for (const Row& row : all_rows()) choices.push_back(untuned_choice({row.problem, target}).candidate);
   EXPECT_GE(choices.size(), 185);
   EXPECT_THAT(spilling(target, choices), ::testing::IsEmpty());
 }

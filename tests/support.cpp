@@ -46,6 +46,14 @@ fs::path workloads_folder() {
   return fs::exists(installed) ? installed : fs::path(WS_SOURCE_FOLDER) / "workloads";
 }
 
+std::vector<Row> all_rows() {
+  std::vector<Row> rows;
+  for (const fs::path& file : fs::directory_iterator(workloads_folder()))
+    if (file.extension() == ".csv")
+      for (Row& row : read_workload(file)) rows.push_back(std::move(row));
+  return rows;
+}
+
 std::string test_file(std::string_view name) {
   for (const EmbeddedFile& file : test_files())
     if (file.path.ends_with(name)) return std::string(file.text);

@@ -7,6 +7,7 @@
 
 #include "core/problem_text.hpp"
 #include "core/system.hpp"
+#include "core/workload.hpp"
 #include "jit/sources.hpp"
 #include "tune/trials.hpp"
 
@@ -65,6 +66,7 @@ class ScratchHome {
 
 /// The workloads that ship with warpsmith.
 fs::path workloads_folder();
+std::vector<Row> all_rows();
 fs::path executable_folder();
 
 std::string test_file(std::string_view name);

@@ -15,6 +15,7 @@ def made_up_us(explained, kernel, estimate):
 
 def test_training_learns_what_the_analytic_cost_misses(tmp_path, monkeypatch):
     monkeypatch.setenv("WARPSMITH_HOME", str(tmp_path))
+    monkeypatch.setenv("WARPSMITH_MODEL", "none")
     random.seed(1)
     lines = ["warpsmith measurements 1"]
     for _ in range(120):
@@ -24,12 +25,13 @@ def test_training_learns_what_the_analytic_cost_misses(tmp_path, monkeypatch):
         times = (f"{made_up_us(explained, c['kernel'], c['estimate_us'])} {c['kernel']}" for c in ranked)
         lines.append("\t".join([GPU, problem, *times]))
     (tmp_path / "data.tsv").write_text("\n".join(lines) + "\n")
+    monkeypatch.delenv("WARPSMITH_MODEL")
 
     trained = run(COMMAND, "model", "train", tmp_path / "data.tsv", "--hold-out", problem, "--json")
     held_out = {row["name"]: row for row in map(json.loads, trained.stdout.splitlines())}
     assert held_out["model"]["first"] > 0.97
     assert held_out["random"]["first"] < held_out["analytic"]["first"] < 0.93
-    assert json.loads(run(COMMAND, "explain", problem, "--target", "h200", "--json").stdout)["source"] == "model"
+    assert f"the model {tmp_path}/sm_90.model" in run(COMMAND, "explain", problem, "--target", "h200").stdout
     assert (
         "needs a GPU's name" in run(COMMAND, "model", "eval", "/dev/stdin", input=f"{lines[0]}\nx\n", status=2).stderr
     )

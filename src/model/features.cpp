@@ -23,6 +23,16 @@ double step_of(const Problem& p) {
   return step;
 }
 
+/// Of the windows' reads, roughly.
+double padding_share(const Product& product) {
+  double inside = 1;
+  for (const Slide& s : product.slides) {
+    const auto quarter = double((s.taps - 1) * std::abs(s.dilation)) / 4, size = double(s.size * s.factor);
+    if (s.origin < 0) inside *= 1 - std::min({quarter, double(-s.origin), size}) / size;
+  }
+  return 1 - inside;
+}
+
 template <class Sink>
 void describe_problem(const Basis& b, const Sink& add) {
   const Problem& p = b.problem;
@@ -47,6 +57,7 @@ void describe_problem(const Basis& b, const Sink& add) {
   add("log_channels", log_of(double(p.kind == Kind::wgrad ? product.m : product.k) / taps_of(p)));
   add("log_width", p.op == Op::gemm ? 0 : log_of(double(p.outputs(2))));
   add("is_volume", p.op != Op::gemm && p.axes[0].window > 1);
+  add("padding_share", padding_share(product));
   add("alignment", b.alignment);
   add("log_first_pitch", log_of(b.pitch_alignments[0]));
   add("log_second_pitch", log_of(b.pitch_alignments[1]));
@@ -171,6 +182,20 @@ void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const
   add("log_fetch_share", log_of(turns * own * stage_bytes / 64 / clocks));
   add("log_l2_share", log_of(share * own * fetched / 48 / clocks));
   add("log_store_share", log_of(turns * tile_m * tile_n / 32 / clocks));
+  // The copy engine is slow to fill in the rows past an edge. It is not asked to for a lone tile of A.
+  const auto past_edge = [&](double size, double tiles, double tile, double sharers) {
+    return family == 0 && load != 2 ? std::min(tiles * tile - size, tile / sharers) : 0;
+  };
+  const double past_m = cover.down > 1 ? past_edge(cover.m, cover.down, tile_m, field("cluster", 1)) : 0,
+               past_n = past_edge(cover.n, cover.across, tile_n, field("cluster"));
+  const auto edge_delay = [&](double rows) {
+    const double multiply = tile_m * tile_n * tile_k / rate, fetch = fetched / 64;
+    return log_of(1 + own * (std::max(multiply, fetch + 6 * rows) - std::max(multiply, fetch)) / clocks);
+  };
+  add("log_rows_past_m", log_of(1 + past_m / 16));
+  add("log_rows_past_n", log_of(1 + past_n / 16));
+  add("edge_delay_m", 4 * edge_delay(past_m));
+  add("edge_delay_n", 4 * edge_delay(past_n));
   add("log_estimate_us", log_of(cost_us));
   add("log_estimate_over_roofline", log_of(cost_us / std::max(b.roofline_us, 1e-3)));
   add("log_estimate_over_best", log_of(cost_us / std::max(b.best_us, 1e-3)));

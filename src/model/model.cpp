@@ -4,19 +4,26 @@
 #include <map>
 #include <mutex>
 
+#include "jit/sources.hpp"
 #include "model/features.hpp"
 
 namespace ws {
+
+/// Those of models/, which the build embeds.
+std::span<const EmbeddedFile> model_files();
+
 namespace {
 
 constexpr std::string_view kModelFormat = "warpsmith model";
-constexpr int kModelVersion = 2;
+constexpr int kModelVersion = 3;
 /// In doublings. No analytic cost is wrong by more, so a model that says so is out of its depth.
 constexpr float kLargestCorrection = 4;
 
+std::string file_name(int sm) { return fmt::format("sm_{}.model", sm); }
+
 }  // namespace
 
-Model::Model(std::string_view text) {
+Model::Model(std::string_view text, std::string title) : title_(std::move(title)) {
   const std::vector<std::string_view> lines = split(trim(text), '\n');
   require_format(lines[0], kModelFormat, kModelVersion);
   if (lines.back() != "end") throw bad_input("it is cut short. Copy or train it again.");
@@ -37,7 +44,7 @@ Model::Model(std::string_view text) {
 Model Model::read(const fs::path& path) {
   const std::string text = read_file(path, kMaxBytes);
   try {
-    return Model(text);
+    return Model(text, "the model " + path.string());
   } catch (const InputError& error) {
     throw bad_input("cannot use the model {}: {}", path.string(), error.what());
   }
@@ -55,6 +62,8 @@ void Model::read_line(Words words) {
     for (const std::string_view family : values) families_.emplace(family);
   } else if (words[0] == "features") {
     for (const std::string_view name : values) features_.push_back(int(parse_word("feature", name, feature_names())));
+  } else if (words[0] == "roster") {
+    roster_ = Roster(values);
   } else if (words[0] == "tree") {
     trees_.emplace_back(features_.size(), values);
   } else if (words[0] == "network") {
@@ -93,16 +102,27 @@ void Model::rank(const Problem& problem, const Target& target, std::vector<Candi
   std::vector<float> doublings = corrections(rows);
   // The implausible take the largest correction, and so stay behind.
   doublings.resize(known.size(), std::ranges::max(doublings));
-  for (size_t i = 0; i < known.size(); ++i) known[i]->cost_us *= std::exp2(doublings[i]);
+  for (size_t i = 0; i < known.size(); ++i) known[i]->cost_us *= std::exp2(doublings[i]) * roster_.toll(known[i]->name);
   sort_by_cost(candidates);
 }
 
 fs::path model_path(int sm) {
-  if (const auto path = environment("WARPSMITH_MODEL")) return *path;
-  return home_folder().empty() ? fs::path() : home_folder() / fmt::format("sm_{}.model", sm);
+  if (const auto path = environment("WARPSMITH_MODEL"); path && path != "none") return *path;
+  return home_folder().empty() ? fs::path() : home_folder() / file_name(sm);
+}
+
+std::shared_ptr<const Model> built_in_model(int sm) {
+  static std::mutex mutex;
+  static std::map<int, std::shared_ptr<const Model>> models;
+  const std::lock_guard lock(mutex);
+  std::shared_ptr<const Model>& model = models[sm];
+  for (const EmbeddedFile& file : model_files())
+    if (!model && file.path == file_name(sm)) model = std::make_shared<Model>(file.text, "the built-in model");
+  return model;
 }
 
 std::shared_ptr<const Model> model_for(const Target& target) {
+  if (environment("WARPSMITH_MODEL") == "none") return nullptr;
   static std::mutex mutex;
   static std::map<fs::path, std::shared_ptr<const Model>> models;
   const fs::path path = model_path(target.sm);
@@ -112,9 +132,10 @@ std::shared_ptr<const Model> model_for(const Target& target) {
     if (std::error_code ignored; is_new && (fs::exists(path, ignored) || environment("WARPSMITH_MODEL")))
       entry->second = std::make_shared<Model>(Model::read(path));
   } catch (const InputError& error) {
-    warn(fmt::format("{} The analytic cost is used instead.", sentence(error.what())));
+    warn(fmt::format("{} The {} is used instead.", sentence(error.what()),
+                     built_in_model(target.sm) ? "built-in model" : "analytic cost"));
   }
-  return entry->second && entry->second->sm() == target.sm ? entry->second : nullptr;
+  return entry->second && entry->second->sm() == target.sm ? entry->second : built_in_model(target.sm);
 }
 
 }  // namespace ws

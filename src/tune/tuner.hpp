@@ -5,7 +5,7 @@
 
 namespace ws {
 
-constexpr size_t kQuickCandidates = 12;
+constexpr size_t kQuickCandidates = 8;
 
 struct Tuned {
   std::string kernel;

@@ -1,0 +1,63 @@
+// The model inside the library, replayed on an H100's measurements of problems that it was not trained on.
+#include "model/measurements.hpp"
+#include "model/model.hpp"
+#include "support.hpp"
+#include "tune/tuner.hpp"
+
+namespace ws::test {
+namespace {
+
+class BuiltInModel : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!fs::exists(folder())) GTEST_SKIP() << "the measurements are only in the source tree";
+  }
+  static fs::path folder() { return fs::path(WS_SOURCE_FOLDER) / "models"; }
+  static std::vector<Measurement> recorded(const char* file) {
+    return parse_measurements(read_file(folder() / file, kMaxMeasurementBytes));
+  }
+  static void rank(const Measurement& m, std::vector<Candidate>& candidates) {
+    built_in_model(90)->rank(m.problem, m.target, candidates);
+  }
+
+ private:
+  ScratchHome home_;  ///< which has no other model
+};
+
+TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
+  const Score s = score(recorded("h100_workloads.tsv"), kQuickCandidates, rank);
+  EXPECT_GE(s.first, 0.95);
+  EXPECT_GE(s.worst_first, 0.7);
+  EXPECT_GE(s.best_of_few, 0.99);
+}
+
+/// If this fails, the families have changed: collect and train again, as docs/model.md says.
+TEST_F(BuiltInModel, WasScoredOnJustWhatTheFamiliesOffer) {
+  std::set<std::string> measured;
+  for (const Measurement& m : recorded("h100_workloads.tsv")) {
+    std::vector<std::string> offered, timed;
+    for (const Candidate& candidate : propose({m.problem, m.target}).candidates) {
+      offered.push_back(candidate.name);
+      ASSERT_TRUE(built_in_model(90)->knows(Pin(candidate.name).family())) << candidate.name;
+    }
+    for (const auto& entry : m.us) timed.push_back(entry.first);
+    std::ranges::sort(offered);
+    ASSERT_EQ(offered, timed) << to_text(m.problem);
+    measured.insert(to_text(m.problem));
+  }
+  for (const Row& row : all_rows()) EXPECT_TRUE(measured.contains(to_text(row.problem))) << row.name;
+}
+
+TEST_F(BuiltInModel, FewKernelsServeEveryBatchSizeWell) {
+  const std::vector<Measurement> sweep = recorded("h100_sweep.tsv");
+  ASSERT_EQ(sweep.size(), 64);
+  EXPECT_GE(score(sweep, 1, rank).first, 0.9);
+  std::vector<Candidate> choices;
+  Request request{sweep[0].problem, sweep[0].target};
+  for (request.problem.m = 1; request.problem.m <= 4096; ++request.problem.m)
+    choices.push_back(untuned_choice(request).candidate);
+  EXPECT_LE(sources_of(choices).size(), 32);
+}
+
+}  // namespace
+}  // namespace ws::test
