@@ -134,7 +134,8 @@ TEST(CutlassNames, APlansNameSelectsItAgain) {
   const std::vector<std::pair<const char*, const char*>> cases{
       {"gemm bf16 m=512 n=512 k=512 layout=nt", ""},
       {"gemm tf32x3 m=16 n=64 k=4096", "split=4,serial=1"},
-      {"gemm f64 m=64 n=64 k=512", "warps=2x2x2"},
+      {"gemm f64 m=64 n=64 k=512", "warps=2x2x2,instruction=16x8x4"},
+      {"gemm f64 m=64 n=64 k=512", "warps=2x2x2,instruction=16x8x8"},
       {"gemm u8 m=64 n=64 k=64", "simt"},
       {"gemm f32 m=3 n=3 k=40 batch=9", "direct:sharers=1"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:phases=4"},

@@ -110,7 +110,7 @@ Point with_configuration(Point arguments, const Signature& s, const Pin& k) {
   triple("cluster_?_fallback", {0, 0, 0});
   arguments.set("stages", std::to_string(k.get("stages", 1)));
   triple("warps_?", field("warps"));
-  const int depth = 32 / bytes_of(s.dtype.value());
+  const int depth = k.get("instruction", 32 / bytes_of(s.dtype.value()), 2);
   triple("inst_?", hopper           ? std::array{64, k.get("tile", 0, 1), depth}
                    : s.tensor_cores ? std::array{16, 8, depth}
                                     : std::array{1, 1, 1});

@@ -104,7 +104,7 @@ bool read_2x(Reader& reader, Name& name, std::string& rounding) {
   if (ahead.rest().starts_with('_')) reader = ahead;
   else s.c.clear();
   s.accumulator = accumulator_of(reader.one_of("h s d i c z gz", "_"));
-  reader.number();
+  name.instruction = reader.number();
   rounding = reader.one_of("tf32 f16 bf16 xor and");
   if (s.accumulator.empty() || !read_operation(reader, s)) return false;
   if (s.operation != Operation::gemm)
@@ -182,8 +182,11 @@ Pin exact_pin(Reader& reader, Name& name) {
   }
   Pin pin(text);
   for (const std::string field : {"swizzle", "split", "staging", "resident"})
-    if (!pin.has(field) && pin.has("stages") && (g.hopper || field == "swizzle" || field == "split"))
+    if (!pin.has(field) && (field == "split" || (pin.has("stages") && (g.hopper || field == "swizzle"))))
       pin = pin.with(field, {1});
+  // Only f64 has a choice of instructions.
+  if (pin.family() == "mma" && name.signature.accumulator == "f64")
+    pin = pin.with("instruction", {16, 8, name.instruction == 1688 ? 8 : 4});
   return pin;
 }
 
@@ -228,17 +231,17 @@ std::string spell_2x(const Signature& s, const Pin& k) {
   const std::string operation =
       gemm ? "gemm"
            : fmt::format("{}{}_optimized", kKindNames[size_t(s.kind)], s.operation == Operation::conv3d ? "3d" : "");
-  return fmt::format("cutlass_{}{}_{}{}{}{}{}_{}x{}_{}x{}_{}{}_align{}{}{}{}", s.tensor_cores ? "tensorop" : "simt",
-                     unless_accumulator(s.d),
-                     s.accumulator == "f64"   ? 'd'
-                     : s.accumulator == "s32" ? 'i'
-                                              : 's',
-                     s.tensor_cores ? fmt::format("168{}", 32 / bytes_of(s.dtype.value())) : "",
-                     s.a == "f32" && s.dtype == Type::tf32 ? "tf32" : "", operation, unless_accumulator(s.a),
-                     k.get("tile", 1, 0), k.get("tile", 1, 1), k.get("tile", 1, 2), k.get("stages", 1),
-                     gemm ? std::string{letter_of(s.a_layout), letter_of(s.b_layout)} : s.a_layout,
-                     depthwise ? "_depthwise" : "", k.get("alignment", 1), kOwnFields,
-                     s.c_layout == "row" ? "_rowc" : "", k.has("stages") ? "" : "_" + k.family());
+  return fmt::format(
+      "cutlass_{}{}_{}{}{}{}{}_{}x{}_{}x{}_{}{}_align{}{}{}{}", s.tensor_cores ? "tensorop" : "simt",
+      unless_accumulator(s.d),
+      s.accumulator == "f64"   ? 'd'
+      : s.accumulator == "s32" ? 'i'
+                               : 's',
+      s.tensor_cores ? fmt::format("168{}", k.get("instruction", 32 / bytes_of(s.dtype.value()), 2)) : "",
+      s.a == "f32" && s.dtype == Type::tf32 ? "tf32" : "", operation, unless_accumulator(s.a), k.get("tile", 1, 0),
+      k.get("tile", 1, 1), k.get("tile", 1, 2), k.get("stages", 1),
+      gemm ? std::string{letter_of(s.a_layout), letter_of(s.b_layout)} : s.a_layout, depthwise ? "_depthwise" : "",
+      k.get("alignment", 1), kOwnFields, s.c_layout == "row" ? "_rowc" : "", k.has("stages") ? "" : "_" + k.family());
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ struct Name {
   Geometry geometry;
   std::string iterator = "optimized";
   std::optional<Pin> exact;  ///< for a name that warpsmith gave
+  int instruction = 0;       ///< its sizes run together, as in 16816
 };
 
 /// Nothing unless `text` is one whole name.

@@ -39,7 +39,6 @@ std::errc convert(std::string_view text, Number& value) {
 }  // namespace
 
 std::string_view trim(std::string_view text) {
-  if (!text.empty() && text.front() > ' ' && text.back() > ' ') return text;  // ranking trims thousands of fields
   text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
   return text.substr(0, text.find_last_not_of(kSpaces) + 1);
 }
@@ -69,7 +68,6 @@ std::string sentence(std::string_view text) {
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
   std::vector<std::string_view> parts;
-  parts.reserve(1 + std::ranges::count(text, separator));
   for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
     end = text.find(separator);
     parts.push_back(trim(text.substr(0, end)));
