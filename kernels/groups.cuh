@@ -31,7 +31,7 @@ class Kernel {
     ptx::copy_async_wait<0>();
     ptx::sync_block();
     Sums sums = {};
-    WS_UNROLL_BY(kTerms <= 4 ? 2 : 1)
+    WS_UNROLL_BY(kTerms <= 4 && (kSpanH < 24 || C.group < 8) ? 2 : 1)  // a tall patch of wide groups would spill
     for (int term = 0; term < kTerms; term += 2) multiply(sums, term);
     ptx::sync_block();
     put(sums);

@@ -88,7 +88,7 @@ class BoxByHand {
   WS_DEVICE void for_each_batch(const Move& move) const {
     constexpr int kCount = smaller(kTurns, Most);
     constexpr u32 kSwizzledBits = 0x70;
-    Address line = first_;
+    Address line = ptx::as_one_value(first_);  // or every line's offset would be kept in registers
     WS_UNROLL
     for (int first = 0; first < kTurns; first += kCount) {
       Places<kCount> places;

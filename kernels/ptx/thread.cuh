@@ -23,6 +23,10 @@ WS_DEVICE u32 as_one_value(u32 address) {
   asm("" : "+r"(address));
   return address;
 }
+WS_DEVICE Address as_one_value(Address address) {
+  asm("" : "+l"(address));
+  return address;
+}
 
 /// Dependent launch: once every block has called this, the stream's next kernel may start.
 WS_DEVICE void let_next_kernel_start() {

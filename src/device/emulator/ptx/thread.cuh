@@ -21,6 +21,7 @@ inline int block_index() { return machine->block_index(); }
 inline int block_count() { return machine->block_count(); }
 inline u32 shared_base() { return emulator::kSharedBase; }
 inline u32 as_one_value(u32 address) { return address; }
+inline Address as_one_value(Address address) { return address; }
 inline void let_next_kernel_start() {}
 inline void wait_for_previous_kernel() { machine->wait_for_previous_kernel(); }
 
