@@ -26,7 +26,6 @@ import torch._inductor.config
 import torchvision
 from torch import Tensor, nn
 from torch._inductor.runtime.benchmarking import benchmarker
-from torch._inductor.select_algorithm import AlgorithmSelectorCache
 from vae_decoder import decoder
 
 import warpsmith
@@ -116,16 +115,14 @@ def many_sizes(model: Model, eager: Model, home: Path) -> dict[str, Any]:
 
 def autotune_in_turns(gpu: RLock) -> None:
     """Inductor picks kernels by timing them, which would be unfair to it while another case does the same."""
+    benchmark = benchmarker.benchmark_gpu
 
-    def locked(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            with gpu:
-                return function(*arguments, **keywords)
+    def in_turn(function: Callable[[], Any], *arguments: Any, **keywords: Any) -> Any:
+        function()  # a first call may compile, which the other cases need not wait for
+        with gpu:
+            return benchmark(function, *arguments, **keywords)
 
-        return call
-
-    for owner, name in ((benchmarker, "benchmark_gpu"), (AlgorithmSelectorCache, "benchmark_choices")):
-        setattr(owner, name, staticmethod(locked(getattr(owner, name))))
+    vars(benchmarker)["benchmark_gpu"] = in_turn
 
 
 @torch.no_grad()
@@ -155,6 +152,7 @@ def measure(case: str, peers: list[str], home: Path, gpu: RLock, parent: Connect
         start = time.perf_counter()
         contender(x).sum().item()
         row["first_result_s"][key] = round(time.perf_counter() - start, 1)
+        print(f"{case}: {key} gave its first result after {row['first_result_s'][key]} s", file=sys.stderr)
         if key == "warpsmith" and dynamic:
             row |= many_sizes(contender, model, home)
 
