@@ -127,7 +127,7 @@ TEST_F(Learning, Version1MeasurementsReplayAndMerge) {
   EXPECT_THAT(parse_measurements(text + text + "A GPU\t90"),
               ElementsAre(::testing::Field(&Measurement::us, ::testing::SizeIs(2))));
   write_file(file("a.tsv"), text), write_file(file("b.tsv"), replace_all(text, "\t3 simt", "\t2 simt"));
-  const Json analytic = run("model eval a.tsv b.tsv --json --few 2").objects()[0];
+  const Json analytic = run("model eval a.tsv b.tsv --json --few 2", "WARPSMITH_MODEL=none").objects()[0];
   EXPECT_EQ(analytic["name"], "analytic");
   EXPECT_EQ(analytic["problems"], 1);
   EXPECT_DOUBLE_EQ(analytic["first"], 0.5);
