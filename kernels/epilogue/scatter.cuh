@@ -32,7 +32,7 @@ class Scatter {
     WS_UNROLL
     for (int i = 0; i < kRun; ++i) v[i] = scalars.alpha * Real(sums[i]);
     if (scalars.beta != 0) {
-      Real c[kRun];
+      Real c[kRun] = {};
       load_run<F.chain.out>(c, row.at(result_.c));
       WS_UNROLL
       for (int i = 0; i < kRun; ++i) v[i] += scalars.beta * c[i];
