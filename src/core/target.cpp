@@ -9,6 +9,8 @@
 namespace ws {
 namespace {
 
+constexpr int kReserved = 1024;  ///< bytes of shared memory that the driver adds to each block
+
 struct KnownTarget {
   std::string_view word;
   Target target;
@@ -35,11 +37,13 @@ const std::vector<KnownTarget>& known_targets() {
 std::string Target::architecture() const { return fmt::format("sm_{}{}", sm, sm == 90 ? "a" : ""); }
 
 int Target::resident_blocks(int threads, int registers, int shared_bytes) const {
-  constexpr int kRegisters = 65536, kReserved = 1024;
+  constexpr int kRegisters = 65536;
   return std::max(
       1, std::min({threads_per_multiprocessor() / threads, kRegisters / (threads * round_up(std::max(registers, 1), 8)),
                    (shared_per_block + kReserved) / (shared_bytes + kReserved), threads_per_multiprocessor() / 64}));
 }
+
+int Target::shared_bytes_each(int blocks) const { return (shared_per_block + kReserved) / blocks - kReserved; }
 
 double Target::tensor_rate(Type type) const {
   const bool full_f64 = sm == 80 || sm == 90 || sm == 100;

@@ -22,6 +22,8 @@ struct Target {
   int threads_per_multiprocessor() const { return sm == 75 ? 1024 : sm == 80 || sm == 90 || sm == 100 ? 2048 : 1536; }
   /// How many such blocks fit on a multiprocessor at once.
   int resident_blocks(int threads, int registers, int shared_bytes) const;
+  /// The most shared memory that a block may take for so many to fit.
+  int shared_bytes_each(int blocks) const;
 
   /// Multiply-adds that a multiprocessor does per clock, on tensor cores or without; 0 if it has none for the type.
   double tensor_rate(Type type) const;

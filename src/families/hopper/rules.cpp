@@ -55,9 +55,7 @@ Refusal refuse_groups(const Product& product, const Config& c) {
                      c.tile_n * c.cluster_n, filters, c.tile_k, channels);
 }
 
-int shared_budget(const Config& config, const Target& target) {
-  return (target.shared_per_block + 1024) / config.resident - 1024;
-}
+int shared_budget(const Config& config, const Target& target) { return target.shared_bytes_each(config.resident); }
 
 Refusal refuse_memory(const Config& c, const Target& target) {
   if (c.stages < 2 || c.stages > 32) return fmt::format("the pipeline needs 2 to 32 stages, and has {}", c.stages);
