@@ -99,8 +99,8 @@ struct Place {
   XXH128_hash_t key;
   fs::path path;  ///< empty if there is no cache
 
-  Place(const Compiler& compiler, const KernelSource& source)
-      : expanded(compiler.expand(source)), path(cache_folder()) {
+  Place(fs::path folder, const Compiler& compiler, const KernelSource& source)
+      : expanded(compiler.expand(source)), path(std::move(folder)) {
     const std::string keyed = compiler.identity() + '\0' + expanded;
     key = XXH3_128bits(keyed.data(), keyed.size());
     if (!path.empty()) path /= fmt::format("{:016x}{:016x}", key.high64, key.low64);
@@ -122,12 +122,14 @@ void write_entry(const fs::path& path, XXH128_hash_t key, const Binary& binary) 
 bool cache_is_writable() { return access(cache_folder().c_str(), W_OK) == 0; }
 
 std::optional<Binary> find_cached(const Compiler& compiler, const KernelSource& source) {
-  const Place place(compiler, source);
+  const fs::path folder = cache_folder();
+  if (folder.empty()) return std::nullopt;  // and the compiler is not loaded just for its version
+  const Place place(folder, compiler, source);
   return read_entry(place.path, place.key);
 }
 
 Binary compile_cached(const Compiler& compiler, const KernelSource& source) {
-  const Place place(compiler, source);
+  const Place place(cache_folder(), compiler, source);
   if (std::optional<Binary> cached = read_entry(place.path, place.key)) return *cached;
   const auto start = std::chrono::steady_clock::now();
   Binary binary = compiler.compile(place.expanded);
