@@ -25,6 +25,8 @@ import torch
 import torch._inductor.config
 import torchvision
 from torch import Tensor, nn
+from torch._inductor.async_compile import AsyncCompile
+from torch._inductor.kernel.conv import conv2d_template
 from torch._inductor.runtime.benchmarking import benchmarker
 from vae_decoder import decoder
 
@@ -125,10 +127,29 @@ def autotune_in_turns(gpu: RLock) -> None:
     vars(benchmarker)["benchmark_gpu"] = in_turn
 
 
+def compile_politely() -> None:
+    """Triton's compilers would otherwise starve the case that has the GPU. They inherit this thread's priority."""
+    os.nice(19)
+    AsyncCompile.warm_pool()
+
+
+def skip_grouped_templates() -> None:
+    """Inductor's Triton convolution reads out of bounds on large depthwise layers, where cuDNN is far faster anyway."""
+    append = conv2d_template.maybe_append_choice
+
+    def ungrouped(choices: list[Any], **keywords: Any) -> Any:
+        return append(choices, **keywords) if keywords["GROUPS"] == 1 else None
+
+    vars(conv2d_template)["maybe_append_choice"] = ungrouped
+
+
 @torch.no_grad()
 def measure(case: str, peers: list[str], home: Path, gpu: RLock, parent: Connection) -> None:
-    autotune_in_turns(gpu)
     os.environ.update(WARPSMITH_HOME=str(home), TORCHINDUCTOR_CACHE_DIR=str(home / "inductor"))
+    autotune_in_turns(gpu)
+    skip_grouped_templates()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(compile_politely).result()
     torch._inductor.config.freezing = True
     torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
