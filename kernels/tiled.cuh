@@ -32,6 +32,9 @@ class Kernel {
   static constexpr int kPart = smaller(kRun, 16 / int(sizeof(Sum)));
   using Part = Pack<Sum, kPart>;
   static constexpr bool kLags = C.tensor_cores && C.input == Type::f64;  ///< see WarpDoubles
+  /// Few warps wait at each barrier together, so their loop is worth a second copy that has no branches.
+  static constexpr bool kPeels =
+      kLags || (!C.tensor_cores && C.warps_k > 1 && C.input == Type::f32 && C.a.depth == Index::flat);
   /// A thread's sums already come in whole accesses, and there are too few steps for a copy of each to matter.
   static constexpr bool kDirect =
       C.warps_k == 1 && Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
@@ -45,28 +48,37 @@ class Kernel {
     ptx::wait_for_previous_kernel();
     if (args_.early) ptx::let_next_kernel_start();
     // The first turns only load. After them, each refills the stage that the turn before used.
-    int slot = 0;
-    WS_NO_UNROLL
-    for (int ahead = 0; ahead < work_.steps + C.stages - 1; ++ahead) {
+    int slot = 0, ahead = 0;
+    const auto turn = [&](bool loads, bool multiplies) {
       const u32 filling = shared_ + slot * kStageBytes;
       slot = slot + 1 == C.stages ? 0 : slot + 1;
       const u32 ready = shared_ + slot * kStageBytes, ready_a = ready + a_part, ready_b = ready + b_part;
-      const bool loads = ahead < work_.steps, multiplies = ahead >= C.stages - 1;
       if (multiplies) {
         if constexpr (C.async) ptx::copy_async_wait<C.stages - 2>();
         ptx::sync_block();
-        if constexpr (kLags) multiply.begin(ready_a, ready_b);
       }
-      if (loads) {
-        a.start(filling, (work_.first_step + ahead) * C.tile_k);
-        b.start(filling + kABytes, (work_.first_step + ahead) * C.tile_k);
+      // Apart, each operand's loads hide behind other multiplies.
+      if (loads) a.start(filling, (work_.first_step + ahead) * C.tile_k);
+      if constexpr (kLags) {
+        if (multiplies) multiply.begin(ready_a, ready_b);
       }
+      if (loads) b.start(filling + kABytes, (work_.first_step + ahead) * C.tile_k);
       if constexpr (C.async) ptx::copy_async_commit();
       if (multiplies) multiply.multiply(ready_a, ready_b);
       if (loads) {
         a.finish(filling);
         b.finish(filling + kABytes);
       }
+      ++ahead;
+    };
+    WS_NO_UNROLL
+    while (ahead < work_.steps + C.stages - 1) {
+      if (kPeels && ahead == C.stages - 1) {
+        // Here the compiler can put the loads' arithmetic in the waits between multiplies.
+        WS_NO_UNROLL
+        while (ahead < work_.steps) turn(true, true);
+      }
+      turn(ahead < work_.steps, ahead >= C.stages - 1);
     }
     ptx::let_next_kernel_start();
     if constexpr (kLags) multiply.drain();
