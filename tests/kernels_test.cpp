@@ -8,9 +8,13 @@ using ::testing::IsEmpty;
 
 class Kernels : public OnEither {
  protected:
+  static bool has_family(const std::string& pin) {
+    return device().target().sm == 90 || (Pin(pin).family() != "hopper" && Pin(pin).family() != "groups_tma");
+  }
+
   /// Checks the first `count` candidates.
   static void expect_right(const std::string& text, const std::string& pin = "", size_t count = 1) {
-    if (Pin(pin).family() == "hopper" && device().target().sm != 90) return;
+    if (!has_family(pin)) return;
     const Request request = request_for(device(), text, pin);
     std::vector<Candidate> candidates = propose(request).candidates;
     candidates.resize(std::min(count, candidates.size()));
@@ -114,18 +118,29 @@ TEST_P(Kernels, NchwResults) {
 TEST_P(Kernels, NarrowGroupsOfEachWidth) {
   if (device().target().sm < 80) GTEST_SKIP() << "they need cp.async";
   for (const int groups : {96, 48, 24, 12, 6, 3})
-    expect_right(fmt::format("conv f16 n=2 c=96 h=9 w=19 k=96 r=3 s=3 pad=1 groups={} epilogue=bias+relu", groups),
-                 "groups");
+    for (const char* pin : {"groups", "groups_tma"})
+      expect_right(fmt::format("conv f16 n=2 c=96 h=9 w=19 k=96 r=3 s=3 pad=1 groups={} epilogue=bias+relu", groups),
+                   pin);
   expect_right("conv f16 n=11 c=16 w=40 k=16 s=31 pad=15 groups=16 epilogue=residual", "groups");
+}
+
+TEST_P(Kernels, NarrowGroupsTakeMorePatchesThanTheyHaveStages) {
+  expect_right("conv bf16 n=6 c=40 h=50 w=45 k=40 r=3 s=3 pad=1 groups=40 beta=2 epilogue=scale+bias",
+               "groups_tma:tile=32x32x16,patch=4x8,stages=2,resident=1");
 }
 
 TEST_P(Kernels, ZerosInAFilterSpreadNoNanOrInfinity) {
   if (device().target().sm < 80) GTEST_SKIP() << "groups need cp.async";
-  for (const auto& [channels, groups, pin] :
-       {std::tuple{16, 16, "groups"}, {16, 4, "groups"}, {16, 2, "groups"}, {3, 1, "stem"}}) {
+  for (const auto& [channels, groups, pin] : {std::tuple{16, 16, "groups"},
+                                              {16, 4, "groups"},
+                                              {16, 2, "groups"},
+                                              {16, 16, "groups_tma"},
+                                              {16, 4, "groups_tma"},
+                                              {3, 1, "stem"}}) {
+    if (!has_family(pin)) continue;
     const std::string text = fmt::format("conv f16 n=1 c={} h=6 w=9 k=16 r=3 s=3 pad=1 groups={}", channels, groups);
     Values x(6UL * 9 * channels, 1);
-    x[1] = not_a_number(), x[31 * channels + 2] = infinity(), x.back() = -infinity();
+    x[1] = not_a_number(), x[31 * channels + 2] = infinity(), x[26UL * channels] = infinity(), x.back() = -infinity();
     const Values w(16 * 9 * channels / groups, 2);
     const auto y = [&](const char* kernel) {
       return run_on(device(), request_for(device(), text, kernel), {{"x", x}, {"w", w}})["y"];

@@ -174,7 +174,7 @@ TEST(Sampling, CoversEveryOperationAndTypeWithFiniteFeatures) {
     seen.insert({fmt::format("op {}", int(problem.op)), fmt::format("type {}", int(problem.dtype)),
                  fmt::format("kind {}", int(problem.kind)), Pin(first.name).family()});
   }
-  EXPECT_EQ(seen.size(), 4 + 10 + 3 + 6);
+  EXPECT_EQ(seen.size(), 4 + 10 + 3 + 7);
 }
 
 }  // namespace

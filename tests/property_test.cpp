@@ -30,8 +30,8 @@ class Property : public OnEither {
                                          const std::vector<std::string>& families) {
     std::map<std::string, int> pairs;
     holds(cases, [&] {
-      const Problem problem =
-          families[0] == "groups" ? random_narrow_problem() : random_problem(families[0] == "hopper");
+      const Problem problem = families[0].starts_with("groups") ? random_narrow_problem(families[0] == "groups_tma")
+                                                                : random_problem(families[0] == "hopper");
       const u64 seed = *rc::gen::arbitrary<u16>();
       const std::shared_ptr<Device> emulated = on_gpu() ? nullptr : make_emulator(parse_target(target), seed);
       Device& runner = on_gpu() ? device() : *emulated;
@@ -67,6 +67,11 @@ TEST_P(Property, OtherFamiliesMatchTheReference) {
 TEST_P(Property, NarrowConvolutionsMatchTheReference) {
   for (const char* target : on_gpu() ? std::vector{"gpu"} : std::vector{"h100", "sm_75"})
     EXPECT_GT(fuzz(20, target, {"groups", "stem"})["stem"], 0) << target;
+}
+
+TEST_P(Property, NarrowGroupsThroughTmaMatchTheReference) {
+  if (device().target().sm != 90) GTEST_SKIP() << "not a Hopper GPU";
+  EXPECT_GT(fuzz(12, "h100", {"groups_tma"})["groups_tma"], 0);
 }
 
 /// Eight products of a 20-bit and a 1-bit integer still sum exactly in f32.

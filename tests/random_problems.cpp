@@ -64,13 +64,13 @@ void draw_windows(Problem& p, bool for_hopper) {
 }
 
 /// Few channels, in the image or in each group.
-void narrow_channels(Problem& p) {
+void narrow_channels(Problem& p, bool grouped) {
   if (p.kind == Kind::wgrad) p.kind = Kind::fprop;
   for (Axis& a : p.axes) {
     if (a.upsample > 1) a.size *= std::exchange(a.upsample, 1);
     if (a.size > 6 && one_in(8)) a.window = std::min(between(5, 9), (a.padded() - 1) / a.dilation + 1);
   }
-  if (one_in(2)) {
+  if (grouped) {
     const i64 width = 1 << between(0, 5);
     p.channels_last = true, p.c = p.k = std::max(width, 8L) * between(1, width < 16 ? 9 : 3), p.groups = p.c / width;
   } else {
@@ -127,10 +127,11 @@ std::string random_hopper_pin(const Problem& problem) {
 
 std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "hopper") return random_hopper_pin(problem);
-  if (family == "groups") {
+  if (family.starts_with("groups")) {
     const i64 height = between(1, 16), width = among({8, 16, 16, 32}), chunks = among({1, 2, 3, 4, 4, 6, 8});
-    return fmt::format("groups:tile={}x{}x16,patch={}x{},warps={}x{}x1", height * width, 8 * chunks, height, width,
-                       between(1, 4), chunks);
+    return fmt::format("{}:tile={}x{}x16,patch={}x{},warps={}x{}x1{}", family, height * width, 8 * chunks, height,
+                       width, between(1, 4), chunks,
+                       family == "groups" ? "" : fmt::format(",stages={},resident={}", between(1, 4), between(1, 2)));
   }
   if (family == "stem") {
     const i64 height = between(1, 16), width = 4 * between(1, 8);
@@ -170,12 +171,15 @@ Problem random_problem(bool for_hopper) {
   return p;
 }
 
-Problem random_narrow_problem() {
+Problem random_narrow_problem(bool for_tma) {
   Problem p{.op = Op::conv, .dtype = among({Type::f16, Type::bf16})};
-  p.out = one_in(4) ? among({Type::f32, Type::s8, Type::f64}) : p.dtype;
+  p.out = !for_tma && one_in(4) ? among({Type::f32, Type::s8, Type::f64}) : p.dtype;
   draw_windows(p, false);
-  narrow_channels(p);
+  narrow_channels(p, for_tma || one_in(2));
   draw_epilogue(p);
+  std::erase_if(p.epilogue, [&](const auto& link) {
+    return for_tma && (link.step == Step::residual || link.step == Step::gate || link.step == Step::copy);
+  });
   draw_strides(p, p.groups > 1);
   validate(p);
   return p;

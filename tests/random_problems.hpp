@@ -7,7 +7,7 @@ namespace ws::test {
 /// With `for_hopper`, its types and strides mostly suit the copy engine; else they are anything that is valid.
 Problem random_problem(bool for_hopper);
 /// A convolution with few channels, in its image or in each group.
-Problem random_narrow_problem();
+Problem random_narrow_problem(bool for_tma);
 
 /// A legal configuration of `family`, with most fields drawn at random; nothing if the family declines the problem.
 std::optional<Candidate> random_candidate(Request request, const std::string& family);

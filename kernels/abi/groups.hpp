@@ -1,4 +1,4 @@
-// The configuration, shared-memory layout and arguments of the kernel for depthwise convolution and narrow groups.
+// The configuration, shared-memory layout and arguments of the kernels for depthwise convolution and narrow groups.
 #pragma once
 #include "abi/views.hpp"
 #include "abi/windows.hpp"
@@ -7,6 +7,7 @@ namespace ws::groups {
 
 struct Config {
   Type input = Type::f16;
+  bool tma = false;                          ///< the copy engine moves patches in and out
   int group = 1;                             ///< its channels, and its filters
   int patch_h = 0, patch_w = 0, tile_n = 0;  ///< a block's output pixels, and its channels
   int warps_m = 1;                           ///< that share the pixels; a warp takes 8 channels
@@ -16,39 +17,56 @@ struct Config {
   ResultForm result;
 };
 
+constexpr int kMostStages = 8;
+
 /// Offsets and pitches are in bytes. Pitches are odd multiples of one access, which spreads 8 rows over the banks.
+/// The copy engine cannot pad, and swizzles instead.
 struct Layout {
   int chunks;  ///< of 8 channels
   int threads;
-  int rows;  ///< of 16 pixels, that a warp takes. In a patch 8 wide, each is two half rows, this far apart.
+  int rows;   ///< of 16 pixels, that a warp takes. In a patch 8 wide, each is two half rows, this far apart.
+  int terms;  ///< each is 8 channels under one column of the window
   int span_h, span_w;
-  int phase_w;  ///< a row's pixels are sorted by their remainder from the stride, with this many of each
-  int pixel_pitch, row_pitch, plane_pitch;
-  int taps, filter_pitch, filters;
-  int sum_pitch, total;
+  int phases, phase_w;  ///< threads sort a row's pixels by their remainder from the stride, with this many of each
+  int pixel_pitch, row_pitch, plane_pitch, patch_bytes;
+  int swizzle;  ///< 16 for none
+  int taps, filter_pitch, filter_bytes;
+  int sum_pitch, result_bytes;
 
   WS_INLINE constexpr explicit Layout(const Config& c)
       : chunks(c.tile_n / 8),
         threads(32 * c.warps_m * chunks),
         rows(c.patch_h * c.patch_w / (16 * c.warps_m)),
+        terms(c.window[0] * c.window[2] * ceil_div(c.group, 8)),
         span_h(span_of(c.patch_h, c.window[1], c.stride[1], c.dilation[1])),
         span_w(span_of(c.patch_w, c.window[2], c.stride[2], c.dilation[2])),
-        phase_w(ceil_div(span_w, c.stride[2])),
-        pixel_pitch(16 * (chunks | 1)),
-        row_pitch(phase_w * c.stride[2] * pixel_pitch),
-        plane_pitch(span_h * row_pitch),
+        phases(c.tma ? 1 : c.stride[2]),
+        phase_w(ceil_div(span_w, phases)),
+        pixel_pitch(16 * (c.tma ? chunks : chunks | 1)),
+        row_pitch(phase_w * phases * pixel_pitch),
+        plane_pitch(round_up(span_h * row_pitch, c.tma ? 1024 : 1)),
+        patch_bytes(c.window[0] * plane_pitch),
+        swizzle(c.tma && 128 % pixel_pitch == 0 ? pixel_pitch : 16),
         taps(c.window[0] * c.window[1] * c.window[2]),
         filter_pitch(c.group == 1 ? 2 * taps
                                   : (2 * taps * c.group / smaller(2 * c.group, 16) | 1) * smaller(2 * c.group, 16)),
-        filters(c.window[0] * plane_pitch),
-        sum_pitch(32 * (chunks | 1)),
-        total(larger(filters + c.tile_n * filter_pitch, c.patch_h * c.patch_w * sum_pitch)) {}
+        filter_bytes(c.tile_n * filter_pitch),
+        sum_pitch(c.tma ? pixel_pitch : 32 * (chunks | 1)),
+        result_bytes(round_up(c.patch_h * c.patch_w * sum_pitch, c.tma ? 1024 : 1)) {}
 };
 
+/// Shared memory holds the patch and then the filters. The sums take their place.
 struct Arguments {
   Windows windows;
   Divisor tiles_n;
   Result<float> result;
+};
+
+/// With the copy engine, shared memory holds the results on their way out, the stages, the filters and the barriers.
+struct TmaArguments : Arguments {
+  int patches = 0, patches_at_once = 0, stages = 0;
+  int stages_at = 0, filters_at = 0, barriers_at = 0;
+  TensorMap x, out, c;
 };
 
 }  // namespace ws::groups

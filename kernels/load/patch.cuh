@@ -13,6 +13,7 @@ class OutputPatch {
         y_(windows.axes[1].pieces.pop(index) * height),
         plane_(index),
         z_(windows.axes[0].pieces.pop(index)),
+        index_(index),
         image_(windows.x + index * windows.image_stride) {}
 
   struct Input {
@@ -22,7 +23,7 @@ class OutputPatch {
   /// The input so far along an axis from the first window's corner, and elsewhere as `from`.
   WS_DEVICE Input along(int index, int distance, Input from) const {
     const WindowAxis& axis = windows_.axes[index];
-    const u32 position = u32(index == 0 ? z_ : index == 1 ? y_ : x_) * axis.stride + axis.origin + distance;
+    const u32 position = start(index) + distance;
     return {from.address + u64(position) * axis.x_stride, from.inside && position < u32(axis.size)};
   }
   WS_DEVICE Input image() const { return {image_, true}; }
@@ -36,9 +37,22 @@ class OutputPatch {
     return (plane_ * windows_.axes[1].outputs + y_ + y) * windows_.axes[2].outputs + x_ + x;
   }
 
+  /// The copy engine's coordinates, of what it reads so many planes on, and of what it writes.
+  struct Corner {
+    int at[5];
+  };
+  WS_DEVICE Corner input_corner(int channel, int distance) const {
+    return {{channel, int(start(2)), int(start(1)), int(start(0) + distance), index_}};
+  }
+  WS_DEVICE Corner output_corner(int channel) const { return {{channel, x_, y_, z_, index_}}; }
+
  private:
+  WS_DEVICE u32 start(int index) const {
+    return u32(index == 0 ? z_ : index == 1 ? y_ : x_) * windows_.axes[index].stride + windows_.axes[index].origin;
+  }
+
   const Windows& windows_;
-  int x_, y_, plane_, z_;
+  int x_, y_, plane_, z_, index_;
   Address image_;
 };
 

@@ -9,15 +9,18 @@ template <class T>
 WS_DEVICE T load_global(Address from) {
   return *static_cast<const T*>(__cvta_global_to_generic(from));
 }
+/// With `streams`, what a 16-byte access writes is the first to leave L2.
 template <class T>
-WS_DEVICE void store_global(Address to, const T& value) {
+WS_DEVICE void store_global(Address to, const T& value, bool streams = false) {
   // Left to itself, the compiler stores a pack of floats one at a time.
   if constexpr (sizeof(T) == 16) {
     const auto words = bit_cast<Pack<u32, 4>>(value);
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
-                 :
-                 : "l"(to), "r"(words.v[0]), "r"(words.v[1]), "r"(words.v[2]), "r"(words.v[3])
-                 : "memory");
+    asm volatile(
+        "{ .reg .pred p; setp.ne.u32 p, %5, 0; @p st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+        "@!p st.global.v4.b32 [%0], {%1, %2, %3, %4}; }"
+        :
+        : "l"(to), "r"(words.v[0]), "r"(words.v[1]), "r"(words.v[2]), "r"(words.v[3]), "r"(u32(streams))
+        : "memory");
   } else if constexpr (sizeof(T) == 8) {
     const auto words = bit_cast<Pack<u32, 2>>(value);
     asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(words.v[0]), "r"(words.v[1]) : "memory");
@@ -109,6 +112,13 @@ WS_DEVICE void load_matrices(u32 (&r)[4], u32 row) {
                  : "r"(row)
                  : "memory");
   }
+}
+/// Two of them. The upper 16 lanes repeat the others' addresses.
+WS_DEVICE void load_matrices(u32 (&r)[2], u32 row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+               : "=r"(r[0]), "=r"(r[1])
+               : "r"(row)
+               : "memory");
 }
 template <bool Transposed = false>
 WS_DEVICE void store_matrices(u32 row, const u32 (&r)[4]) {

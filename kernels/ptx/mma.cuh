@@ -12,6 +12,21 @@
 
 namespace ws::ptx {
 
+/// Half as deep, for f16 and bf16.
+template <Type T>
+WS_DEVICE void mma(float (&d)[4], const u32 (&a)[2], const u32 (&b)[1]) {
+#define WS_HALF(types)                                          \
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32." types    \
+               ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, "        \
+               "{%0, %1, %2, %3};"                              \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) \
+               : "r"(a[0]), "r"(a[1]), "r"(b[0]))
+  static_assert(is_half(T));
+  if constexpr (T == Type::f16) WS_HALF("f16.f16");
+  else WS_HALF("bf16.bf16");
+#undef WS_HALF
+}
+
 template <Type T>
 WS_DEVICE void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #if __CUDA_ARCH__ >= 800
@@ -21,12 +36,10 @@ WS_DEVICE void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
   if constexpr (T == Type::e4m3) WS_MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
   if constexpr (T == Type::e5m2) WS_MMA("m16n8k32.row.col.f32.e5m2.e5m2.f32", "+f");
 #else
-  static_assert(T == Type::f16);
   WS_UNROLL
   for (int k = 0; k < 2; ++k) {
-    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-                 : "r"(a[2 * k]), "r"(a[2 * k + 1]), "r"(b[k]));
+    const u32 half_a[2] = {a[2 * k], a[2 * k + 1]}, half_b[1] = {b[k]};
+    mma<T>(d, half_a, half_b);
   }
 #endif
 }

@@ -171,6 +171,7 @@ Pin exact_pin(Reader& reader, Name& name) {
     text = fmt::format("hopper:{},load={},cluster={}x{},teams={}", tile, reader.one_of("matrix im2col halo wgrad", "_"),
                        g.cluster[0], g.cluster[1], std::max(g.teams, 1));
   else if (reader.take("_direct")) text = fmt::format("direct:alignment={}", g.alignment);
+  else if (reader.take("_groups_tma")) text = "groups_tma:" + tile;
   else if (const std::string family = reader.one_of("groups stem", "_"); !family.empty())
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
@@ -181,9 +182,12 @@ Pin exact_pin(Reader& reader, Name& name) {
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
   }
   Pin pin(text);
-  for (const std::string field : {"swizzle", "split", "staging", "resident"})
-    if (!pin.has(field) && (field == "split" || (pin.has("stages") && (g.hopper || field == "swizzle"))))
-      pin = pin.with(field, {1});
+  const char* ones = g.hopper                       ? "swizzle split staging resident"
+                     : pin.family() == "groups_tma" ? "split resident"
+                     : pin.has("stages")            ? "swizzle split"
+                                                    : "split";
+  for (const std::string_view field : split_words(ones))
+    if (!pin.has(field)) pin = pin.with(field, {1});
   // Only f64 has a choice of instructions.
   if (pin.family() == "mma" && name.signature.accumulator == "f64")
     pin = pin.with("instruction", {16, 8, name.instruction == 1688 ? 8 : 4});
@@ -241,7 +245,7 @@ std::string spell_2x(const Signature& s, const Pin& k) {
       s.a == "f32" && s.dtype == Type::tf32 ? "tf32" : "", operation, unless_accumulator(s.a), k.get("tile", 1, 0),
       k.get("tile", 1, 1), k.get("tile", 1, 2), k.get("stages", 1),
       gemm ? std::string{letter_of(s.a_layout), letter_of(s.b_layout)} : s.a_layout, depthwise ? "_depthwise" : "",
-      k.get("alignment", 1), kOwnFields, s.c_layout == "row" ? "_rowc" : "", k.has("stages") ? "" : "_" + k.family());
+      k.get("alignment", 1), kOwnFields, s.c_layout == "row" ? "_rowc" : "", k.has("swizzle") ? "" : "_" + k.family());
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace ws {
 namespace {
 
-constexpr std::array kFamilies{&kHopper, &kMma, &kGroups, &kStem, &kDirect, &kSimt};
+constexpr std::array kFamilies{&kHopper, &kMma, &kGroups, &kGroupsTma, &kStem, &kDirect, &kSimt};
 constexpr std::string_view kNoKernel = "none";
 
 Proposal ask(const Family& family, const Request& request) {

@@ -40,7 +40,7 @@ struct Family {
   Proposal (*propose)(const Request&);
 };
 
-extern const Family kHopper, kMma, kSimt, kDirect, kGroups, kStem;
+extern const Family kHopper, kMma, kSimt, kDirect, kGroups, kGroupsTma, kStem;
 
 /// Every family's candidates, cheapest first, and their refusals. Throws InputError if the pin leaves none.
 /// A problem with no output has one candidate, which launches nothing.

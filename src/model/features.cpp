@@ -107,7 +107,7 @@ template <class Sink>
 void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const Sink& add) {
   const auto field = [&](std::string_view name, size_t index = 0) { return double(kernel.get(name, 1, index)); };
   // Stored models count families in this order.
-  static const auto families = split_words("hopper mma simt direct groups stem");
+  static const auto families = split_words("hopper mma simt direct groups stem groups_tma");
   const auto family = std::find(families.begin(), families.end(), kernel.family()) - families.begin();
   const int load = kernel.get("load", -1);
   add("family", family);
@@ -117,6 +117,7 @@ void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const
   add("is_direct", family == 3);
   add("is_groups", family == 4);
   add("is_stem", family == 5);
+  add("is_groups_tma", family == 6);
   add("load", load);
   add("is_im2col", load == 1);
   add("is_halo", load == 2);

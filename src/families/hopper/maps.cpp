@@ -1,17 +1,11 @@
-// A product's tensors as tensor maps, and the copy engine's limits on them.
+// The tensor maps of each loader, and the limits that they put on a product.
 #include <algorithm>
 
+#include "families/dims.hpp"
 #include "families/hopper/hopper.hpp"
 
 namespace ws::hopper {
 namespace {
-
-struct Dim {
-  i64 extent = 1, stride = 0;
-
-  bool contiguous(int element) const { return extent == 1 || stride == element; }
-};
-using Dims = std::vector<Dim>;
 
 /// An operand as a stack of matrices: batches, or a filter's taps.
 struct Stack {
@@ -45,31 +39,9 @@ bool is_volume(const Product& product) {
   return d.size > 1 || d.outputs > 1 || d.taps > 1 || d.origin != 0;
 }
 
-Dims image_dims(const Product& product, int axes) {
-  Dims dims{{product.groups * product.taps().extents[3], product.taps().strides[3]}};
-  for (int axis = 2; axis >= 3 - axes; --axis)
-    dims.push_back({product.slides[axis].size, product.slides[axis].pixel_stride});
-  dims.push_back({product.pixels().extents[0], product.image_stride});
-  return dims;
-}
-
 Dims sheet_dims(const Product& product, const Sheet& sheet, Load load, i64 slices) {
-  Dims dims{{product.n, sheet.column_stride}};
-  if (load != Load::halo) return {dims[0], flat(sheet.rows), {product.batch * slices, sheet.batch_stride}};
-  for (int i = 3; i >= 0; --i) dims.push_back({sheet.rows.extents[i], sheet.rows.strides[i]});
-  return dims;
-}
-
-Refusal refuse_dims(std::string_view tensor, const Dims& dims, int element) {
-  if (!dims[0].contiguous(element))
-    return fmt::format("TMA needs {} contiguous along a matrix axis or the channels; its stride is {} bytes", tensor,
-                       dims[0].stride);
-  for (size_t i = 1; i < dims.size(); ++i) {
-    if (dims[i].extent > 1 && (dims[i].stride <= 0 || dims[i].stride % 16 != 0))
-      return fmt::format("TMA needs strides that are positive multiples of 16 bytes; {} has one of {}", tensor,
-                         dims[i].stride);
-  }
-  return std::nullopt;
+  if (load == Load::halo) return pixel_dims(product, sheet);
+  return {{product.n, sheet.column_stride}, flat(sheet.rows), {product.batch * slices, sheet.batch_stride}};
 }
 
 /// The last position from which a window starts, relative to the image's last.
@@ -148,15 +120,6 @@ Refusal refuse_wgrad(const Product& product) {
   if (!product.b.depth.single_stride()) return "the pixels of y must be evenly spaced";
   if (product.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", product.align);
   return refuse_dims("x", image_dims(product, 3), bytes_of(product.input));
-}
-
-MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
-  MapSpec spec{.element_bytes = element, .rank = int(dims.size()), .box = box, .swizzle = box[0] * element};
-  for (size_t i = 0; i < dims.size(); ++i) {
-    spec.extents[i] = dims[i].extent;
-    spec.strides[i] = dims[i].extent == 1 ? 16 : dims[i].stride;  // unused, but the driver checks it
-  }
-  return spec;
 }
 
 MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {

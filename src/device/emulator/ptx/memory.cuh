@@ -11,7 +11,7 @@ T load_global(Address from) {
   return value;
 }
 template <class T>
-void store_global(Address to, const T& value) {
+void store_global(Address to, const T& value, bool /*streams*/ = false) {
   machine->write_global(to, &value, sizeof(T));
 }
 template <class T>
@@ -46,6 +46,11 @@ inline bool clear_flag_if(Address flag, u64 value) {
 template <bool Transposed = false>
 void load_matrices(u32 (&r)[4], u32 row) {
   machine->load_matrices(r, row, Transposed);
+}
+inline void load_matrices(u32 (&r)[2], u32 row) {
+  u32 four[4];
+  load_matrices(four, row);
+  r[0] = four[0], r[1] = four[1];
 }
 template <bool Transposed = false>
 void store_matrices(u32 row, const u32 (&r)[4]) {

@@ -10,6 +10,13 @@ void mma(Sum (&d)[4], const Word (&a)[16 / sizeof(Word)], const Word (&b)[8 / si
 }
 
 template <Type T>
+void mma(float (&d)[4], const u32 (&a)[2], const u32 (&b)[1]) {
+  static_assert(is_half(T));
+  const u32 whole_a[4] = {a[0], a[1], 0, 0}, whole_b[2] = {b[0], 0};
+  machine->mma(T, d, whole_a, whole_b);
+}
+
+template <Type T>
 void mma(double (&d)[4], const double (&a)[4], const double (&b)[2]) {
   mma<T>(d, {a[0], a[1]}, {b[0]});
   mma<T>(d, {a[2], a[3]}, {b[1]});

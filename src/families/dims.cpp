@@ -1,0 +1,40 @@
+#include "families/dims.hpp"
+
+namespace ws {
+
+Dims image_dims(const Product& product, int axes) {
+  Dims dims{{product.groups * product.taps().extents[3], product.taps().strides[3]}};
+  for (int axis = 2; axis >= 3 - axes; --axis)
+    dims.push_back({product.slides[axis].size, product.slides[axis].pixel_stride});
+  dims.push_back({product.pixels().extents[0], product.image_stride});
+  return dims;
+}
+
+Dims pixel_dims(const Product& product, const Sheet& sheet) {
+  Dims dims{{product.n, sheet.column_stride}};
+  for (int i = 3; i >= 0; --i) dims.push_back({sheet.rows.extents[i], sheet.rows.strides[i]});
+  return dims;
+}
+
+Refusal refuse_dims(std::string_view tensor, const Dims& dims, int element) {
+  if (!dims[0].contiguous(element))
+    return fmt::format("TMA needs {} contiguous along a matrix axis or the channels; its stride is {} bytes", tensor,
+                       dims[0].stride);
+  for (size_t i = 1; i < dims.size(); ++i) {
+    if (dims[i].extent > 1 && (dims[i].stride <= 0 || dims[i].stride % 16 != 0))
+      return fmt::format("TMA needs strides that are positive multiples of 16 bytes; {} has one of {}", tensor,
+                         dims[i].stride);
+  }
+  return std::nullopt;
+}
+
+MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box) {
+  MapSpec spec{.element_bytes = element, .rank = int(dims.size()), .box = box, .swizzle = box[0] * element};
+  for (size_t i = 0; i < dims.size(); ++i) {
+    spec.extents[i] = dims[i].extent;
+    spec.strides[i] = dims[i].extent == 1 ? 16 : dims[i].stride;  // unused, but the driver checks it
+  }
+  return spec;
+}
+
+}  // namespace ws

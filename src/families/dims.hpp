@@ -1,0 +1,25 @@
+// A product's tensors as the copy engine sees them: axes from the contiguous one outwards, with strides in bytes.
+#pragma once
+#include "families/family.hpp"
+#include "families/product.hpp"
+
+namespace ws {
+
+struct Dim {
+  i64 extent = 1, stride = 0;
+
+  bool contiguous(int element) const { return extent == 1 || stride == element; }
+};
+using Dims = std::vector<Dim>;
+
+/// Channels, the image's last `axes`, and the batch.
+Dims image_dims(const Product& product, int axes);
+/// The same for a convolution's result, with all three axes.
+Dims pixel_dims(const Product& product, const Sheet& sheet);
+
+Refusal refuse_dims(std::string_view tensor, const Dims& dims, int element);
+
+/// The box's rows are swizzled whole.
+MapSpec spec_of(const Dims& dims, int element, std::array<int, 5> box);
+
+}  // namespace ws

@@ -1,0 +1,71 @@
+// What a configuration takes: registers and time.
+#include <cmath>
+#include <numeric>
+
+#include "families/groups/groups.hpp"
+
+namespace ws::groups {
+namespace {
+
+/// Times are in a multiprocessor's clocks until the last line.
+double threads_us(const Product& product, const Config& c, const Cut& cut, const Target& target) {
+  const Layout layout(c);
+  const double warps = layout.threads / 32.0, pairs = ceil_div(layout.terms, 2);
+  const double loads = c.window[0] * layout.span_h * layout.span_w * layout.chunks / 32.0;
+  const double filters = c.tile_n * double(product.k) / (c.packed_filters ? 8 : c.filter_vector) / 32,
+               runs = warps * layout.rows / 2;
+  const double fetched = span_of(layout.rows, c.window[1], c.stride[1], c.dilation[1]);
+  const double multiplies = warps * pairs * c.window[1] * layout.rows;
+  const double shared = warps * pairs * (4 * fetched + 2 * c.window[1]) + (c.tile_n < 32 ? 16 : 10) * loads + 24 * runs;
+  const double issued = 10 * loads + 25 * filters + multiplies + warps * (220 + pairs * (fetched + 12 * c.window[1])) +
+                        runs * (40 + 8 * c.result.chain.size) * (1 + 2.0 / c.result.vector);
+  const double busy = std::hypot(std::max(multiplies * 3300 / target.tensor_rate(c.input), shared), issued / 4);
+  const double alone = 1800 + (2 * issued + 6 * multiplies) / warps;
+  const auto blocks = double(ceil_div<i64>(cut.patches * cut.tiles_n, target.multiprocessors));
+  const double resident = target.resident_blocks(layout.threads, registers(c, target), cut.shared_bytes);
+  const double clocks = std::hypot(blocks * busy, std::max(blocks / resident, 1.0) * alone);
+  // A tile that takes a small part of each pixel wastes much of the memory's sectors and bursts.
+  const double waste = c.tile_n >= product.n ? 1 : c.tile_n == 8 ? 2.5 : c.tile_n == 16 ? 1.4 : 1;
+  return 1 + std::hypot(1e-3 * clocks / target.clock_ghz, 0.9e-3 * waste * product.bytes / target.sustained_gbps());
+}
+
+double tma_us(const Product& product, const Config& c, const Cut& cut, const Target& target) {
+  const Layout layout(c);
+  const double warps = layout.threads / 32.0, multiplies = layout.terms / 2.0 * c.window[1] * layout.rows;
+  const double inputs = c.window[0] * layout.span_h * layout.span_w, outputs = c.patch_h * c.patch_w;
+  const double fetched = span_of(layout.rows, c.window[1], c.stride[1], c.dilation[1]);
+  // Strided pixels share banks.
+  const int conflicts = std::gcd(c.stride[2] * (layout.swizzle > 16 ? 1 : layout.chunks), 8);
+  const double shared =
+      2 * warps * (layout.terms * fetched * (1.6 * conflicts - 0.6) + layout.rows) + (inputs + outputs) * c.tile_n / 32;
+  const double busy = std::hypot(warps * (1.35 * multiplies + 2.6 * layout.rows + 39), 0.8 * shared);
+  const double alone = 330 + 4 * multiplies + 170 * layout.rows + (cut.stages == 1 && cut.turns > 1 ? 2200 : 0);
+  const auto blocks = double(cut.patches_at_once * cut.tiles_n), resident = std::ceil(blocks / target.multiprocessors);
+  const double working = 1e-3 * double(cut.turns) * std::hypot(resident * busy, alone) / target.clock_ghz;
+  const double waste = c.tile_n >= product.n || c.tile_n % 32 == 0 ? 1 : 1 + 5.5 / c.tile_n;
+  const double moving = 0.94e-3 * waste * product.bytes / target.sustained_gbps();
+  // Part of the first loads and the last stores overlaps nothing.
+  const double ends = 0.42e-3 * blocks * (inputs + outputs) * c.tile_n / target.sustained_gbps();
+  return 2.4 + ends + std::cbrt(std::pow(working, 3) + std::pow(moving, 3));
+}
+
+}  // namespace
+
+int registers(const Config& c, const Target& target) {
+  const Layout layout(c);
+  if (c.tma) return round_up(4 * layout.rows + layout.terms * c.window[1] + 29 + c.result.chain.size, 8);
+  const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16, spare = target.sm >= 100 ? 32 : 0;
+  return spare + round_up(std::max(4 * layout.rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
+}
+
+int register_room(const Config& c, const Target& target) {
+  // Each quarter of a multiprocessor has its own 512 registers a lane.
+  return 512 / registers(c, target) * 128 / Layout(c).threads;
+}
+
+double estimate_us(const Product& product, const Option& option, const Target& target) {
+  const Cut cut(product, option, target);
+  return (option.config.tma ? tma_us : threads_us)(product, option.config, cut, target);
+}
+
+}  // namespace ws::groups

@@ -1,0 +1,85 @@
+// A configuration's source, arguments and grid.
+#include <fmt/ranges.h>
+
+#include "core/types.hpp"
+#include "families/dims.hpp"
+#include "families/groups/groups.hpp"
+#include "families/spelling.hpp"
+#include "families/views.hpp"
+#include "families/windows.hpp"
+
+namespace ws::groups {
+namespace {
+
+KernelSource source_of(const Config& c, const Target& target) {
+  const char* family = c.tma ? "groups_tma" : "groups";
+  return KernelText{
+      .entry = fmt::format("{}_{}_{}x{}x{}", family, name_of(c.input), c.patch_h, c.patch_w, c.tile_n),
+      .includes = {fmt::format("{}.cuh", family)},
+      .space = "groups",
+      .config = fmt::format(
+          ".input = {}, .tma = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
+          "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {}, .packed_filters = {},\n"
+          "    .result = {}",
+          spell(c.input), c.tma, c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
+          fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result)),
+      .kernel = c.tma ? "TmaKernel<kConfig>" : "Kernel<kConfig>",
+      .threads = Layout(c).threads,
+      .resident = std::max(register_room(c, target), 1)}
+      .source();
+}
+
+void bind_stages(PassBuilder<TmaArguments>& pass, const Product& product, const Config& c, const Cut& cut) {
+  const Layout layout(c);
+  TmaArguments& args = pass.arguments;
+  args.patches = int(cut.patches), args.patches_at_once = int(cut.patches_at_once), args.stages = cut.stages;
+  args.stages_at = cut.stages_at, args.filters_at = cut.filters_at, args.barriers_at = cut.barriers_at;
+  const auto bind = [&](const TensorMap& map, Slot slot, const Dims& dims, int height, int width) {
+    MapSpec spec = spec_of(dims, 2, {c.tile_n, width, height, 1, 1});
+    spec.swizzle = layout.swizzle;
+    pass.bind(map, slot, spec);
+  };
+  bind(args.x, product.a.slot, image_dims(product, 3), layout.span_h, layout.span_w);
+  for (const Sheet& sheet : product.sheets)
+    if (!sheet.is_vector())
+      bind(sheet.role == kOut ? args.out : args.c, sheet.slot, pixel_dims(product, sheet), c.patch_h, c.patch_w);
+}
+
+template <class Args>
+Pass make_pass(const Product& product, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Layout layout(c);
+  const Cut cut(product, option, target);
+  PassBuilder<Args> pass;
+  bind_windows(pass, pass.arguments.windows, product, c.patch_h, c.patch_w);
+  pass.arguments.tiles_n = Divisor::of(cut.tiles_n);
+  bind_result(pass, pass.arguments.result, product, c.result);
+  if constexpr (std::is_same_v<Args, TmaArguments>) bind_stages(pass, product, c, cut);
+  pass.describe(work_of(product, cut.patches * cut.tiles_n, {c.patch_h * c.patch_w, c.tile_n, 16},
+                        i64(ceil_div(layout.terms, 2)) * c.window[1], 1));
+  return pass.finish(source_of(c, target), {cut.patches_at_once * cut.tiles_n, layout.threads, 1, cut.shared_bytes});
+}
+
+}  // namespace
+
+Cut::Cut(const Product& product, const Option& option, const Target& target)
+    : patches(patch_count(product, option.config.patch_h, option.config.patch_w)),
+      tiles_n(ceil_div<i64>(product.n, option.config.tile_n)),
+      patches_at_once(patches) {
+  const Layout layout(option.config);
+  shared_bytes = std::max(layout.patch_bytes + layout.filter_bytes, layout.result_bytes);
+  if (!option.config.tma) return;
+  turns = ceil_div(patches, std::max(i64(target.multiprocessors) * option.resident / tiles_n, 1L));
+  patches_at_once = ceil_div(patches, turns);
+  stages = int(std::min<i64>(option.stages, turns));
+  stages_at = (turns > 1 ? 2 : 1) * layout.result_bytes;
+  filters_at = stages_at + stages * layout.patch_bytes;
+  barriers_at = filters_at + layout.filter_bytes;
+  shared_bytes = barriers_at + 8 * (stages + 1);
+}
+
+Recipe make_recipe(const Product& product, const Option& option, const Target& target) {
+  return {{(option.config.tma ? make_pass<TmaArguments> : make_pass<Arguments>)(product, option, target)}};
+}
+
+}  // namespace ws::groups

@@ -1,0 +1,108 @@
+// The problems and configurations that the kernels for narrow groups can take.
+#include <bit>
+
+#include "core/types.hpp"
+#include "families/dims.hpp"
+#include "families/groups/groups.hpp"
+#include "families/windows.hpp"
+
+namespace ws::groups {
+namespace {
+
+constexpr i64 kWidestGroup = 32, kWidestWindow = 32, kMostHeldWeights = 81;
+constexpr int kMostRows = 16, kMostWarps = 16, kLongestBox = 256;
+
+Refusal refuse_epilogue(const Problem& p) {
+  if (!is_half(p.out)) return fmt::format("writes f16 and bf16; got {}", name_of(p.out));
+  for (const Step step : {Step::residual, Step::gate, Step::copy})
+    if (p.chain().has(step)) return fmt::format("its epilogue has no step {}", info(step).name);
+  return std::nullopt;
+}
+
+Refusal refuse_shape(const Config& c, const Pin& pin) {
+  const int across = ceil_div(c.patch_w, 16), warps = c.warps_m * (c.tile_n / 8);
+  if (c.tile_n % std::max(c.group, 8) != 0)
+    return fmt::format("a tile's n is a multiple of 8, and of a group's {} channels; got {}", c.group, c.tile_n);
+  if (c.warps_m > kMostWarps || warps > kMostWarps || pin.get("warps", c.tile_n / 8, 1) != c.tile_n / 8)
+    return fmt::format("a warp takes 8 of the tile's {} channels, and a block has at most {} warps", c.tile_n,
+                       kMostWarps);
+  const int down = c.patch_w == 8 ? 2 * c.warps_m : c.warps_m / across;
+  if ((c.patch_w != 8 && (c.patch_w % 16 != 0 || c.warps_m % across != 0)) || c.patch_h % down != 0 ||
+      c.patch_h / down > kMostRows)
+    return fmt::format("a warp takes up to {} rows of 16 pixels, or twice as many of 8, and {} cannot share {}x{} so",
+                       kMostRows, c.warps_m, c.patch_h, c.patch_w);
+  if (const int pixels = pin.get("tile", c.patch_h * c.patch_w); pixels != c.patch_h * c.patch_w)
+    return fmt::format("patch={}x{} does not have the tile's {} pixels", c.patch_h, c.patch_w, pixels);
+  return std::nullopt;
+}
+
+Refusal refuse_stages(const Option& option, const Target& target) {
+  const Layout layout(option.config);
+  if (std::max(layout.span_h, layout.span_w) > kLongestBox)
+    return fmt::format("TMA's boxes have sides of up to {}, and the patch reads {}x{}", kLongestBox, layout.span_h,
+                       layout.span_w);
+  if (option.stages > kMostStages) return fmt::format("it has up to {} stages; got {}", kMostStages, option.stages);
+  if (const int room = register_room(option.config, target); option.resident > room)
+    return fmt::format("a multiprocessor has registers for {} such blocks; got resident={}", room, option.resident);
+  return std::nullopt;
+}
+
+}  // namespace
+
+Refusal refuse_problem(const Request& request, bool tma) {
+  const Problem& p = request.problem;
+  if (Refusal refusal = refuse_sliding(request)) return refusal;
+  if (request.target.sm < 80) return fmt::format("cp.async needs sm_80; this GPU is sm_{}", request.target.sm);
+  if (tma && request.target.sm != 90) return fmt::format("is for sm_90; this GPU is sm_{}", request.target.sm);
+  if (!is_half(p.dtype)) return fmt::format("takes f16 and bf16; got {}", name_of(p.dtype));
+  if (p.c != p.k || p.c % 8 != 0 || p.c / p.groups > kWidestGroup || !std::has_single_bit(u64(p.c / p.groups)))
+    return fmt::format("takes c = k, a multiple of 8, in groups of 1, 2, 4, 8, 16 or 32; got c={} k={} groups={}", p.c,
+                       p.k, p.groups);
+  for (const Axis& axis : p.axes)
+    if (std::max({axis.reach(), axis.stride, axis.dilation}) > kWidestWindow)
+      return fmt::format("windows and strides may span {} pixels; got {} and {}", kWidestWindow, axis.reach(),
+                         axis.stride);
+  if (request.pin.get("tile", 16, 2) != 16 || request.pin.get("warps", 1, 2) != 1)
+    return "a tile's k is one instruction's 16, and warps do not divide it";
+  return tma ? refuse_epilogue(p) : std::nullopt;
+}
+
+Refusal refuse_product(const Product& product, bool tma) {
+  if (image_vector(product) < 8) return "the image's channels must be contiguous and aligned to 16 bytes";
+  if (!tma) return std::nullopt;
+  const i64 group = product.taps().extents[3];
+  if (const i64 held = product.k / group * ceil_div(group, 8L); held > kMostHeldWeights)
+    return fmt::format("a thread keeps up to {} registers of filters, and these take {}", kMostHeldWeights, held);
+  for (const Slide& slide : product.slides)
+    if (slide.size == 0) return "the image is empty";
+  for (const Sheet& sheet : product.sheets) {
+    if (sheet.is_vector()) continue;
+    if (Refusal refusal = refuse_dims(sheet.role == kOut ? "the result" : "c", pixel_dims(product, sheet), 2))
+      return refusal;
+  }
+  return refuse_dims("the image", image_dims(product, 3), 2);
+}
+
+Refusal refuse(const Product& product, const Option& option, const Request& request) {
+  const Config& c = option.config;
+  const Target& target = request.target;
+  if (Refusal refusal = refuse_shape(c, request.pin)) return refusal;
+  const auto too_large = [&] {
+    return fmt::format("patches of {}x{} pixels and their filters take more than a block's {} bytes of shared memory",
+                       c.patch_h, c.patch_w, target.shared_per_block);
+  };
+  // In a double first: Layout counts in 32 bits.
+  const double inputs = double(c.window[0]) * span_of(c.patch_h, c.window[1], c.stride[1], c.dilation[1]) *
+                        span_of(c.patch_w, c.window[2], c.stride[2], c.dilation[2]);
+  if (2 * c.tile_n * (inputs + double(product.k)) > target.shared_per_block) return too_large();
+  if (Refusal refusal = c.tma ? refuse_stages(option, target) : std::nullopt) return refusal;
+  const Cut cut(product, option, target);
+  if (cut.shared_bytes > target.shared_per_block) return too_large();
+  if (c.tma && option.resident > target.resident_blocks(Layout(c).threads, 1, cut.shared_bytes))
+    return fmt::format("a multiprocessor has no room for {} blocks with {} bytes of shared memory", option.resident,
+                       cut.shared_bytes);
+  if (double(cut.patches) * double(cut.tiles_n) > kMaxIndex) return "it would take more blocks than a launch can hold";
+  return std::nullopt;
+}
+
+}  // namespace ws::groups
