@@ -83,7 +83,7 @@ WS_DEVICE void load_run(To (&values)[N], Address from) {
   }
 }
 template <Type T, class Real, int N>
-WS_DEVICE void store_run(Address to, const Real (&values)[N]) {
+WS_DEVICE void store_run(Address to, const Real (&values)[N], bool streams = false) {
   constexpr int kWidth = smaller(N, 16 / bytes_of(T));
   constexpr bool kPairs = is_half(T) && sizeof(Real) == 4 && N > 1;
   WS_UNROLL
@@ -94,7 +94,7 @@ WS_DEVICE void store_run(Address to, const Real (&values)[N]) {
       if constexpr (kPairs) bits.v[i / 2] = ptx::pack<T>(values[first + i], values[first + i + 1]);
       else bits.v[i] = narrow<T>(values[first + i]);
     }
-    ptx::store_global(to + u64(first) * bytes_of(T), bits);
+    ptx::store_global(to + u64(first) * bytes_of(T), bits, streams);
   }
 }
 

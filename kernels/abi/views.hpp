@@ -78,6 +78,7 @@ template <class Real>
 struct Result {
   Digits rows;
   int columns = 0;
+  bool streams = false;  ///< L2 should not try to keep it
   View out, c, reads[kReadingSteps], copies[kMaxCopies];
   Scalars<Real> scalars;
 };

@@ -38,7 +38,7 @@ class Scatter {
       for (int i = 0; i < kRun; ++i) v[i] += scalars.beta * c[i];
     }
     apply_steps<F.chain>(v, scalars, row);
-    store_run<F.chain.out>(row.at(result_.out), v);
+    store_run<F.chain.out>(row.at(result_.out), v, result_.streams);
   }
 
  private:

@@ -140,7 +140,7 @@ Product Product::partial() const {
   result.sheets = {sums};
   result.chain = {.out = type, .vectors = type};
   result.scalars = {};
-
+  result.streams = false;
   return result;
 }
 
@@ -164,6 +164,14 @@ Product lower_to_product(const Problem& problem) {
   product.m = product.a.outer.size(), product.n = product.b.outer.size(), product.k = product.a.depth.size();
   for (const Operand& operand : operands)
     if (operand.slot >= kOut) product.sheets.push_back(sheet_of(problem, operand, product.n));
+  return product;
+}
+
+Product lower_to_product(const Problem& problem, const Target& target) {
+  Product product = lower_to_product(problem);
+  // Only where writing is nearly all of the work, and L2 could not keep the result: each of its halves has a copy.
+  const double written = double(product.batch) * double(product.m) * double(product.n) * bytes_of(problem.out);
+  product.streams = product.k <= 64 && written > 0.8 * product.bytes && 2 * written > double(target.l2_bytes);
   return product;
 }
 

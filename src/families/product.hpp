@@ -13,6 +13,7 @@
 #include "abi/views.hpp"
 #include "core/problem.hpp"
 #include "core/recipe.hpp"
+#include "core/target.hpp"
 
 namespace ws {
 
@@ -66,7 +67,8 @@ struct Product {
   std::vector<Sheet> sheets;  ///< the result first
   Chain chain;
   Scalars<double> scalars;
-  double bytes = 0;  ///< the least that it must move
+  double bytes = 0;      ///< the least that it must move
+  bool streams = false;  ///< L2 should not try to keep the result
 
   i64 groups = 1;        ///< that have been laid side by side along n, each with channels of its own
   i64 packed_bytes = 0;  ///< at the start of the workspace
@@ -85,6 +87,8 @@ struct Product {
 Pass::Work work_of(const Product& product, i64 tiles, std::array<int, 3> tile, i64 steps, i64 slices);
 
 Product lower_to_product(const Problem& problem);
+/// The same, and decides whether it streams.
+Product lower_to_product(const Problem& problem, const Target& target);
 
 template <class Real>
 Scalars<Real> narrowed(const Scalars<double>& scalars) {

@@ -145,7 +145,7 @@ void shape_patch(const Product& product, Option& option, int pixels) {
 
 Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
-  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem, request.target));
   const Pin& pin = request.pin;
   std::vector<Option> options;
   Refusal first_refusal;

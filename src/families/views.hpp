@@ -39,7 +39,7 @@ View view_of(const Sheet& sheet, bool flat);
 template <class Arguments, class Real>
 void bind_result(PassBuilder<Arguments>& pass, Result<Real>& result, const Product& product, const ResultForm& form) {
   result.rows = digits_of(product.sheets[0].rows);
-  result.columns = int(product.n);
+  result.columns = int(product.n), result.streams = product.streams;
   result.scalars = narrowed<Real>(product.scalars);
   for (const Sheet& sheet : product.sheets) {
     View& view = sheet.role == kOut        ? result.out

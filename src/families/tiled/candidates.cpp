@@ -127,7 +127,7 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
 template <bool TensorCores>
 Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request, TensorCores)) return {.refusals = {*refusal}};
-  const auto product = std::make_shared<const Product>(lower_to_product(request.problem));
+  const auto product = std::make_shared<const Product>(lower_to_product(request.problem, request.target));
   const int alignment = request.pin.get("alignment", 16 / bytes_of(product->input));
   const ResultForm whole = form_of_result(*product, alignment), partial = form_of_result(product->partial(), alignment);
   std::vector<Option> options;
