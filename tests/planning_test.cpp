@@ -101,6 +101,18 @@ TEST(Planning, PhasesSpareTheArithmeticThatWouldBeWasted) {
   EXPECT_NEAR(share("conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2 math=fast"), 1 / 2.25, 1e-6);
 }
 
+TEST(Planning, LessThanAWaveOfLongBlocksCannotPileUp) {
+  const auto room = [](const char* problem) {
+    const Request request{parse_problem(problem), parse_target("h100"), Pin("mma:tile=64x64x16,warps=2x2x1,split=1")};
+    const Grid grid = propose(request).candidates.at(0).recipe().passes.at(0).grid;
+    return request.target.resident_blocks(grid.threads, 32, grid.shared_bytes);
+  };
+  EXPECT_EQ(room("gemm f64 m=512 n=1024 k=4096"), 1);
+  EXPECT_EQ(room("gemm f64 m=960 n=1024 k=4096"), 2);
+  EXPECT_GT(room("gemm f64 m=960 n=1024 k=64"), 2) << "short blocks gain more by overlapping";
+  EXPECT_GT(room("gemm f64 m=4096 n=4096 k=4096"), 2) << "many waves even themselves out";
+}
+
 TEST(Planning, ACapSaysWhyAWorkspaceWasNeeded) {
   Request request = request_for(emulator(), "gemm f16 m=64 n=35 k=64 layout=nt", "hopper:passes=2");
   request.max_workspace = 0;

@@ -51,7 +51,8 @@ Pass make_pass(const Product& product, const Option& option) {
   }
   pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const Layout layout = used_layout(config, args.order.steps_per_slice);
-  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, layout.total});
+  const int shared_bytes = std::max(layout.total, option.least_shared_bytes);
+  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, shared_bytes});
 }
 
 }  // namespace

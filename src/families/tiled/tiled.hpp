@@ -10,6 +10,7 @@ struct Option {
   Config config;
   int alignment = 1, swizzle = 1, slices = 1;
   bool early = false;
+  int least_shared_bytes = 0;
   double cost_us = 0;
 };
 
