@@ -66,4 +66,13 @@ void keep_cheapest(std::vector<Option>& options, size_t count, double ratio) {
   options.erase(options.begin() + long(kept), options.end());
 }
 
+/// A candidate for each option. `make` outlives this call: it runs when a candidate's recipe is asked for.
+template <class Option, class Name, class Make>
+Proposal proposal_of(const std::vector<Option>& options, const Name& name, const Make& make) {
+  Proposal proposal;
+  for (const Option& option : options)
+    proposal.candidates.push_back({name(option), option.cost_us, [make, option] { return make(option); }});
+  return proposal;
+}
+
 }  // namespace ws

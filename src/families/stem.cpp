@@ -143,6 +143,12 @@ void shape_patch(const Product& product, Option& option, int pixels) {
   }
 }
 
+std::string kernel_name(const Option& option) {
+  const Config& c = option.config;
+  return fmt::format("stem:tile={}x{}x{},patch={}x{},warps={}x1x1", option.patch_h * option.patch_w, c.tile_n,
+                     32 / bytes_of(c.input), option.patch_h, option.patch_w, c.warps);
+}
+
 Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
   const auto product = std::make_shared<const Product>(lower_to_product(request.problem, request.target));
@@ -166,15 +172,9 @@ Proposal propose(const Request& request) {
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};
   keep_cheapest(options, 12, 1.8);
-  Proposal proposal;
-  for (const Option& option : options) {
-    proposal.candidates.push_back(
-        {fmt::format("stem:tile={}x{}x{},patch={}x{},warps={}x1x1", option.patch_h * option.patch_w,
-                     option.config.tile_n, 32 / bytes_of(product->input), option.patch_h, option.patch_w,
-                     option.config.warps),
-         option.cost_us, [product, option, target = request.target] { return make_recipe(*product, option, target); }});
-  }
-  return proposal;
+  return proposal_of(options, kernel_name, [product, target = request.target](const Option& option) {
+    return make_recipe(*product, option, target);
+  });
 }
 
 }  // namespace

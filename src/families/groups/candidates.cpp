@@ -92,20 +92,18 @@ Proposal propose(const Request& request) {
       const Refusal refusal = refuse(*product, option, request);
       if (!first_refusal) first_refusal = refusal;
       if (refusal) continue;
+      const Cut cut(*product, option, request.target);
       // Few patches make several options the same launch.
-      if (const Cut cut(*product, option, request.target); !seen.insert({cut.turns, cut.stages}).second) continue;
-      option.cost_us = estimate_us(*product, option, request.target);
+      if (!seen.insert({cut.turns, cut.stages}).second) continue;
+      option.cost_us = estimate_us(*product, c, cut, request.target);
       options.push_back(option);
     }
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};
   keep_cheapest(options, Tma ? 24 : 36, 1.6);
-  Proposal proposal;
-  for (const Option& option : options)
-    proposal.candidates.push_back({kernel_name(option), option.cost_us, [product, option, target = request.target] {
-                                     return make_recipe(*product, option, target);
-                                   }});
-  return proposal;
+  return proposal_of(options, kernel_name, [product, target = request.target](const Option& option) {
+    return make_recipe(*product, option, target);
+  });
 }
 
 }  // namespace

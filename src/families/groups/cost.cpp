@@ -63,9 +63,8 @@ int register_room(const Config& c, const Target& target) {
   return 512 / registers(c, target) * 128 / Layout(c).threads;
 }
 
-double estimate_us(const Product& product, const Option& option, const Target& target) {
-  const Cut cut(product, option, target);
-  return (option.config.tma ? tma_us : threads_us)(product, option.config, cut, target);
+double estimate_us(const Product& product, const Config& c, const Cut& cut, const Target& target) {
+  return (c.tma ? tma_us : threads_us)(product, c, cut, target);
 }
 
 }  // namespace ws::groups

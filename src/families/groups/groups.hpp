@@ -31,7 +31,7 @@ int registers(const Config& c, const Target& target);
 /// The blocks that a multiprocessor's registers have room for.
 int register_room(const Config& c, const Target& target);
 
-double estimate_us(const Product& product, const Option& option, const Target& target);
+double estimate_us(const Product& product, const Config& c, const Cut& cut, const Target& target);
 
 Recipe make_recipe(const Product& product, const Option& option, const Target& target);
 

@@ -166,12 +166,7 @@ Proposal propose(const Request& request) {
   // Where a faster family can usually run, a few will do.
   const bool is_foremost = TensorCores ? product->input == Type::f64 : request.target.tensor_rate(product->input) == 0;
   keep_cheapest(options, is_foremost ? 40 : TensorCores ? 8 : 3, 1.8);
-  Proposal proposal;
-  for (const Option& option : options) {
-    proposal.candidates.push_back(
-        {kernel_name(option), option.cost_us, [product, option] { return make_recipe(*product, option); }});
-  }
-  return proposal;
+  return proposal_of(options, kernel_name, [product](const Option& option) { return make_recipe(*product, option); });
 }
 
 }  // namespace
