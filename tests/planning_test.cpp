@@ -101,16 +101,26 @@ TEST(Planning, PhasesSpareTheArithmeticThatWouldBeWasted) {
   EXPECT_NEAR(share("conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2 math=fast"), 1 / 2.25, 1e-6);
 }
 
-TEST(Planning, LessThanAWaveOfLongBlocksCannotPileUp) {
-  const auto room = [](const char* problem) {
-    const Request request{parse_problem(problem), parse_target("h100"), Pin("mma:tile=64x64x16,warps=2x2x1,split=1")};
-    const Grid grid = propose(request).candidates.at(0).recipe().passes.at(0).grid;
-    return request.target.resident_blocks(grid.threads, 32, grid.shared_bytes);
+TEST(Planning, LessThanAWaveCannotPileUp) {
+  const Target target = parse_target("h100");
+  const auto grid_of = [&](const char* problem, const char* pin) {
+    return propose({parse_problem(problem), target, Pin(pin)}).candidates.at(0).recipe().passes.at(0).grid;
   };
-  EXPECT_EQ(room("gemm f64 m=512 n=1024 k=4096"), 1);
-  EXPECT_EQ(room("gemm f64 m=960 n=1024 k=4096"), 2);
-  EXPECT_GT(room("gemm f64 m=960 n=1024 k=64"), 2) << "short blocks gain more by overlapping";
-  EXPECT_GT(room("gemm f64 m=4096 n=4096 k=4096"), 2) << "many waves even themselves out";
+  const auto room = [&](const char* problem, const char* pin) {
+    const Grid grid = grid_of(problem, pin);
+    EXPECT_GT(grid.spare_bytes, 0) << pin;
+    return target.resident_blocks(grid.threads, 1, grid.shared_bytes + grid.spare_bytes);
+  };
+  const char* mma = "mma:tile=64x64x16,warps=2x2x1,split=1";
+  EXPECT_EQ(room("gemm f64 m=512 n=1024 k=4096", mma), 1);
+  EXPECT_EQ(room("gemm f64 m=960 n=1024 k=64", mma), 2);
+  EXPECT_EQ(room("gemm f16 m=640 n=64 k=512", "hopper:tile=64x64x64,stages=2,split=1"), 1);
+  EXPECT_EQ(room("conv f16 n=8 c=3 h=300 w=300 k=32 r=3 s=3", "stem:tile=256x32x16,warps=4x1x1"), 5);
+  EXPECT_EQ(room("conv f16 n=32 c=96 h=58 w=58 k=96 r=3 s=3 groups=96",
+                 "groups_tma:tile=112x32x16,patch=14x8,warps=1x4x1,stages=2,resident=3"),
+            3);
+  EXPECT_EQ(grid_of("gemm f64 m=4096 n=4096 k=4096", mma).spare_bytes, 0) << "many waves even themselves out";
+  EXPECT_EQ(grid_of("conv f32 n=1 c=32 h=9 w=9 k=32 r=3 s=3 groups=32", "direct").spare_bytes, 0) << "it needs L1";
 }
 
 TEST(Planning, ACapSaysWhyAWorkspaceWasNeeded) {

@@ -32,6 +32,7 @@ struct MapSpec {
 struct Grid {
   i64 blocks = 0;
   int threads = 0, cluster = 1, shared_bytes = 0;
+  int spare_bytes = 0;  ///< more shared memory, which a dependent launch asks for and no kernel touches
 };
 
 /// One launch. Its arguments are complete but for the operands' addresses.

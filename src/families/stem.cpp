@@ -6,6 +6,7 @@
 
 #include "core/types.hpp"
 #include "families/spelling.hpp"
+#include "families/spread.hpp"
 #include "families/views.hpp"
 #include "families/windows.hpp"
 
@@ -126,7 +127,8 @@ Recipe make_recipe(const Product& product, const Option& option, const Target& t
                             c.channels, c.tile_n, c.warps, spell(c.result)),
       .threads = 32 * c.warps,
       .resident = resident_of(c)};
-  return {{pass.finish(text.source(), {args.patches_at_once * cut.tiles_n, text.threads, 1, int(cut.shared_bytes)})}};
+  const Grid grid{args.patches_at_once * cut.tiles_n, text.threads, 1, int(cut.shared_bytes)};
+  return {{pass.finish(text.source(), spread(grid, target))}};
 }
 
 /// Of so many pixels, the patch that covers the image with the least to load and compute.

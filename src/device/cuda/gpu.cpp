@@ -81,6 +81,7 @@ class Gpu final : public Device {
     if (launch.dependent && target().sm >= 90) {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
+      config.sharedMemBytes += grid.spare_bytes;
     }
     void* arguments = launch.arguments;
     cu_.check(cu_.cuLaunchKernelEx(&config, CUfunction(launch.kernel.handle), &arguments, nullptr), "launch a kernel");

@@ -5,6 +5,7 @@
 #include "families/dims.hpp"
 #include "families/groups/groups.hpp"
 #include "families/spelling.hpp"
+#include "families/spread.hpp"
 #include "families/views.hpp"
 #include "families/windows.hpp"
 
@@ -57,7 +58,8 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
   if constexpr (std::is_same_v<Args, TmaArguments>) bind_stages(pass, product, c, cut);
   pass.describe(work_of(product, cut.patches * cut.tiles_n, {c.patch_h * c.patch_w, c.tile_n, 16},
                         i64(ceil_div(layout.terms, 2)) * c.window[1], 1));
-  return pass.finish(source_of(c, target), {cut.patches_at_once * cut.tiles_n, layout.threads, 1, cut.shared_bytes});
+  const Grid grid{cut.patches_at_once * cut.tiles_n, layout.threads, 1, cut.shared_bytes};
+  return pass.finish(source_of(c, target), spread(grid, target));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 #include "families/spelling.hpp"
+#include "families/spread.hpp"
 #include "families/views.hpp"
 
 namespace ws::hopper {
@@ -116,7 +117,7 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
   pass.describe(work_of(product, cut.blocks, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const int cluster = config.cluster_m * config.cluster_n;
   const i64 clusters = std::min(p.order.count, std::max(1, target.multiprocessors * config.resident / cluster));
-  return pass.finish(source_of(config), {clusters * cluster, layout.threads, cluster, layout.total},
+  return pass.finish(source_of(config), spread({clusters * cluster, layout.threads, cluster, layout.total}, target),
                      offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
 }
 

@@ -124,14 +124,6 @@ std::vector<Config> configs_for(const Request& request, const Product& product, 
   return configs;
 }
 
-/// A dependent launch's blocks take whatever room is free, so less than a wave of them can pile up on some
-/// multiprocessors. Spare shared memory holds each to its share, where that matters more than a microsecond's overlap.
-int shared_bytes_to_spread(i64 blocks, int resident, double cost_us, const Target& target) {
-  const i64 share = ceil_div<i64>(blocks, target.multiprocessors);
-  if (target.sm < 90 || share >= resident || cost_us <= 40) return 0;
-  return target.shared_bytes_each(int(share) + 1) + 1;  // a byte too many for one more block
-}
-
 template <bool TensorCores>
 Proposal propose(const Request& request) {
   if (Refusal refusal = refuse_problem(request, TensorCores)) return {.refusals = {*refusal}};
@@ -159,14 +151,15 @@ Proposal propose(const Request& request) {
           options.emplace_back(Option{config, alignment, request.pin.get("swizzle", cut.tiles_n > 8 ? 8 : 1), slices});
       option.early = two_passes || resident == 1;
       option.cost_us = estimate_us(*product, option, request.target);
-      option.least_shared_bytes = shared_bytes_to_spread(cut.tiles * slices, resident, option.cost_us, request.target);
     }
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};
   // Where a faster family can usually run, a few will do.
   const bool is_foremost = TensorCores ? product->input == Type::f64 : request.target.tensor_rate(product->input) == 0;
   keep_cheapest(options, is_foremost ? 40 : TensorCores ? 8 : 3, 1.8);
-  return proposal_of(options, kernel_name, [product](const Option& option) { return make_recipe(*product, option); });
+  return proposal_of(options, kernel_name, [product, target = request.target](const Option& option) {
+    return make_recipe(*product, option, target);
+  });
 }
 
 }  // namespace

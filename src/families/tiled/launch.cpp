@@ -2,6 +2,7 @@
 #include "core/types.hpp"
 #include "families/spelling.hpp"
 #include "families/split.hpp"
+#include "families/spread.hpp"
 #include "families/tiled/tiled.hpp"
 #include "families/views.hpp"
 
@@ -32,7 +33,7 @@ KernelSource source_of(const Config& c) {
 }
 
 template <class Real>
-Pass make_pass(const Product& product, const Option& option) {
+Pass make_pass(const Product& product, const Option& option, const Target& target) {
   const Config& config = option.config;
   const Cut cut(product, config);
   PassBuilder<Arguments<Real>> pass;
@@ -51,8 +52,7 @@ Pass make_pass(const Product& product, const Option& option) {
   }
   pass.describe(work_of(product, cut.tiles, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const Layout layout = used_layout(config, args.order.steps_per_slice);
-  const int shared_bytes = std::max(layout.total, option.least_shared_bytes);
-  return pass.finish(source_of(config), {args.order.count, layout.threads, 1, shared_bytes});
+  return pass.finish(source_of(config), spread({args.order.count, layout.threads, 1, layout.total}, target));
 }
 
 }  // namespace
@@ -61,12 +61,12 @@ size_t serial_bytes(const Cut& cut, const Config& c, i64 slices) {
   return flag_bytes(cut, slices) + cut.tiles * slices * c.tile_m * c.tile_n * bytes_of(sum_type(c.input));
 }
 
-Recipe make_recipe(const Product& product, const Option& option) {
+Recipe make_recipe(const Product& product, const Option& option, const Target& target) {
   const auto make = product.input == Type::f64 ? make_pass<double> : make_pass<float>;
   const Config& c = option.config;
-  if (c.serial) return {{make(product, option)}, serial_bytes(Cut(product, c), c, option.slices)};
+  if (c.serial) return {{make(product, option, target)}, serial_bytes(Cut(product, c), c, option.slices)};
   return split_recipe(product, option.slices, option.slices > 1,
-                      [&](const Product& part) { return make(part, option); });
+                      [&](const Product& part) { return make(part, option, target); });
 }
 
 }  // namespace ws::tiled

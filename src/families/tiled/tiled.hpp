@@ -10,7 +10,6 @@ struct Option {
   Config config;
   int alignment = 1, swizzle = 1, slices = 1;
   bool early = false;
-  int least_shared_bytes = 0;
   double cost_us = 0;
 };
 
@@ -33,6 +32,6 @@ double estimate_us(const Product& product, const Option& option, const Target& t
 
 /// The workspace of a sum that is split in one kernel.
 size_t serial_bytes(const Cut& cut, const Config& c, i64 slices);
-Recipe make_recipe(const Product& product, const Option& option);
+Recipe make_recipe(const Product& product, const Option& option, const Target& target);
 
 }  // namespace ws::tiled
