@@ -19,7 +19,7 @@ class Kernel {
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     stage_filters(first_lane * kVector);
-    if (run >= args_.runs_per_block) return;
+    if (run >= args_.runs_per_block || (first_lane + lane) * kVector >= args_.result.columns) return;
     WS_NO_UNROLL
     for (run += block * args_.runs_per_block; run < args_.runs; run += args_.runs_at_once)
       compute(run, lane, (first_lane + lane) * kVector);
@@ -34,18 +34,26 @@ class Kernel {
     return ptx::shared_base() + ((tap * kParts + part) * args_.lanes.value + lane) * kPart * int(sizeof(Sum));
   }
 
+  WS_DEVICE int rows() const {
+    const RunWindows& windows = args_.windows;
+    if constexpr (C.rows > 0) return C.rows;
+    return windows.axes[0].window.value * windows.axes[1].window.value * (C.in_parts ? windows.parts.value : 1);
+  }
+
   /// A filter's taps are neighbours in memory, and the threads want channels to be.
   WS_DEVICE void stage_filters(int first_channel) const {
     const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
-    const int count = d.window.value * h.window.value * C.window * args_.lanes.value * kVector;
+    const int count = rows() * C.window * smaller(args_.lanes.value * kVector, args_.result.columns - first_channel);
     WS_UNROLL_BY(4)
     for (int i = ptx::thread_index(); i < count; i += kThreads) {
       int rest = i / C.window;
-      const int s = i % C.window, r = h.window.pop(rest), t = d.window.pop(rest), channel = rest;
+      const int s = i % C.window + pop_part<C>(args_.windows, rest);
+      const int r = h.window.pop(rest), t = d.window.pop(rest), channel = rest;
+      if (s >= width_of<C>(args_.windows)) continue;
       const auto bits =
           ptx::load_global<Bits<C.input>>(args_.windows.w + (first_channel + channel) * args_.windows.group_stride +
                                           t * d.w_stride + r * h.w_stride + s * w.w_stride);
-      const u32 to = weight_at((t * h.window.value + r) * C.window + s, channel % kVector / kPart, channel / kVector);
+      const u32 to = weight_at(i - channel * rows() * C.window, channel % kVector / kPart, channel / kVector);
       ptx::store_shared(to + channel % kPart * int(sizeof(Sum)), widen<C.input, Sum>(bits));
     }
     ptx::sync_block();
@@ -55,12 +63,11 @@ class Kernel {
   using Sums = Sum[C.pixels][kVector];
 
   WS_DEVICE void compute(int index, int lane, int channel) const {
-    const WindowAxis &d = args_.windows.axes[0], &h = args_.windows.axes[1], &w = args_.windows.axes[2];
     const Run<C> run(args_.windows, index, channel);
     constexpr int kAtOnce = rows_at_once(C);
     Sums sums = {};
     WS_NO_UNROLL
-    for (int first = 0; first < (C.rows > 0 ? C.rows : d.window.value * h.window.value); first += kAtOnce) {
+    for (int first = 0; first < rows(); first += kAtOnce) {
       Inputs inputs[kAtOnce] = {};
       WS_UNROLL
       for (int i = 0; i < kAtOnce; ++i) run.load(inputs[i], first + i);
@@ -70,15 +77,18 @@ class Kernel {
     const Scatter<C.input, C.result> scatter(args_.result, 0, channel);
     WS_UNROLL
     for (int i = 0; i < C.pixels; ++i) {
-      if (run.has(i)) scatter.finish(run.line * w.outputs + run.first_pixel + i, sums[i]);
+      if (run.has(i)) scatter.finish(run.line * args_.windows.axes[2].outputs + run.first_pixel + i, sums[i]);
     }
   }
 
   WS_DEVICE void add_row(Sums& sums, const Inputs& inputs, int row, int lane) const {
+    int whole_row = row;
+    const int taps = width_of<C>(args_.windows) - pop_part<C>(args_.windows, whole_row);
     WS_UNROLL
     for (int part = 0; part < kParts; ++part) {
       WS_UNROLL
       for (int s = 0; s < C.window; ++s) {
+        if (s >= taps) break;  // a zero weight would not do for an infinite input
         const auto weights = ptx::load_shared<Pack<Sum, kPart>>(weight_at(row * C.window + s, part, lane));
         WS_UNROLL
         for (int i = 0; i < C.pixels * kPart; ++i) {

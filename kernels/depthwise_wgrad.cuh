@@ -19,7 +19,8 @@ class WgradKernel {
     int crew = ptx::thread_index();
     const Share share = share_of(args_.crew.pop(crew));
     const int first = slice_ * args_.runs_per_slice;
-    const int count = crew < args_.crews ? smaller(args_.runs_per_slice, args_.runs - first) : 0;
+    const bool works = crew < args_.crews && share.channel < args_.result.columns;
+    const int count = works ? smaller(args_.runs_per_slice, args_.runs - first) : 0;
     ptx::wait_for_previous_kernel();
     ptx::let_next_kernel_start();
     Sums sums = {};
@@ -84,7 +85,10 @@ class WgradKernel {
     for (int crew = 0; crew < args_.crews; ++crew)
       total += ptx::load_shared<Sum>(sum_at(index, crew * args_.crew.value + member));
     const Share share = share_of(member);
-    const int tap = share.row * C.window + index / C.vector;
+    int row = share.row;
+    const int width = width_of<C>(args_.windows), along = pop_part<C>(args_.windows, row) + index / C.vector;
+    if (share.channel >= args_.result.columns || (C.in_parts && along >= width)) return;
+    const int tap = row * width + along;
     Scatter<C.input, C.result>(args_.result, slice_, share.channel + index % C.vector)
         .finish(args_.flipped ? args_.result.rows.size - 1 - tap : tap, {total});
   }

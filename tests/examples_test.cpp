@@ -128,6 +128,10 @@ TEST_P(Examples, NanAndInfinityReachOnlyTheirOwnOutputs) {
   EXPECT_THAT(run_on(device(), request_for(device(), "conv f16 n=1 c=1 w=4 k=1 s=2 kind=wgrad", "direct:pixels=4"),
                      {{"x", {1, 2, 3, kInf}}, {"y", {1, 1, 1}}})["w"],
               ElementsAre(6, kInf));
+  // Nor does a window whose last part is short read past its end.
+  Values x(34, 1);
+  x.back() = kInf;
+  expect({"conv f16 n=1 c=1 w=34 k=1 s=33", {{"x", x}, {"w", Values(33, 1)}}, {{"y", {33, kInf}}}});
 }
 
 TEST_P(Examples, WideOperandsKeepAllTheirBits) {

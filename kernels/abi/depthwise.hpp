@@ -10,6 +10,7 @@ struct Config {
   int pixels = 1, vector = 1;                ///< neighbouring outputs along w, and channels, that a thread takes
   int window = 1, stride = 1, dilation = 1;  ///< along w
   int rows = 0;                              ///< of a small window, which is compiled in; else 0
+  bool in_parts = false;  ///< a row is too wide for registers, so each `window` taps of it count as a row of their own
   ResultForm result;
 };
 
@@ -19,11 +20,16 @@ constexpr int kThreads = 128, kWgradThreads = 256;
 WS_INLINE constexpr int rows_at_once(const Config& c) { return larger(c.rows, 1); }
 WS_INLINE constexpr i64 inputs_of(const Config& c) { return span_of<i64>(c.pixels, c.window, c.stride, c.dilation); }
 
+/// A piece is a run of pixels.
+struct RunWindows : Windows {
+  Divisor parts;  ///< of a row of the window
+};
+
 /// A block keeps the filters of `lanes` vectors of channels, and takes as many runs of pixels at a time as its
 /// threads allow.
 template <class Real>
 struct Arguments {
-  Windows windows;  ///< a piece is a run of pixels
+  RunWindows windows;
   Divisor lanes, blocks_across;
   int runs_per_block = 0, runs = 0, runs_at_once = 0;
   Result<Real> result;
@@ -33,7 +39,7 @@ struct Arguments {
 /// window's rows, and the crews take runs in turn.
 template <class Real>
 struct WgradArguments {
-  Windows windows;        ///< `w` is y, whose channels are a group's stride apart
+  RunWindows windows;     ///< `w` is y, whose channels are a group's stride apart
   i64 y_strides[4] = {};  ///< n, d, h, w
   Divisor lanes, crew, blocks_across;
   int crews = 0, runs = 0, runs_per_slice = 0;

@@ -13,14 +13,15 @@ namespace ws::depthwise {
 namespace {
 
 struct Cut {
-  i64 taps, lanes, runs, shared_bytes, blocks;
+  i64 taps, lanes, across, runs, shared_bytes, blocks;
 
-  Cut(const Product& product, const Config& c, const Target& target) : taps(product.k) {
+  Cut(const Product& product, const Config& c, const Target& target) : taps(rows_of(product, c) * c.window) {
     const i64 vectors = product.n / c.vector, lane_bytes = taps * c.vector * bytes_of(sum_type(c.input));
     lanes = lanes_for(vectors, target.shared_per_block / 4 / lane_bytes);
     runs = patch_count(product, 1, c.pixels);
     shared_bytes = lanes * lane_bytes;
-    blocks = vectors / lanes * ceil_div(runs, kThreads / lanes);
+    across = ceil_div(vectors, lanes);
+    blocks = across * ceil_div(runs, kThreads / lanes);
   }
 };
 
@@ -55,7 +56,7 @@ template <class Real>
 Recipe make_recipe(const Product& product, const Config& c, const Target& target) {
   const Cut cut(product, c, target);
   // About twice the blocks that fit at once: each then loads its filters for many runs, and the last to end are short.
-  const i64 across = product.n / c.vector / cut.lanes;
+  const i64 across = cut.across;
   const i64 down = std::min(cut.blocks / across, ceil_div(1024 / registers(c) * target.multiprocessors, across));
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments = {.lanes = Divisor::of(cut.lanes),
@@ -64,6 +65,7 @@ Recipe make_recipe(const Product& product, const Config& c, const Target& target
                                  .runs = int(cut.runs),
                                  .runs_at_once = int(down * (kThreads / cut.lanes))};
   bind_windows(pass, args.windows, product, 1, c.pixels);
+  args.windows.parts = Divisor::of(parts_of(product, c));
   bind_result(pass, args.result, product, c.result);
   return {{pass.finish(text_of(c, "depthwise", "Kernel", kThreads).source(),
                        {across * down, kThreads, 1, int(cut.shared_bytes)})}};
@@ -87,10 +89,17 @@ Proposal propose_sliding(const Request& request) {
 }  // namespace
 
 i64 lanes_for(i64 vectors, i64 most) {
-  constexpr i64 kMostLanes = 16;
-  i64 lanes = std::clamp(most, 1L, kMostLanes);
-  while (vectors % lanes != 0) --lanes;
-  return lanes;
+  const i64 usual = std::clamp(most, 1L, 16L);
+  for (i64 lanes = usual; 2 * lanes >= std::min(usual, vectors); --lanes)
+    if (vectors % lanes == 0) return lanes;
+  // Fewer would waste most of each line of memory, so some of the last block's go idle instead.
+  return ceil_div(vectors, ceil_div(vectors, std::min(most, 32L)));
+}
+
+i64 parts_of(const Product& product, const Config& c) { return ceil_div<i64>(product.slides[2].taps, c.window); }
+
+i64 rows_of(const Product& product, const Config& c) {
+  return product.slides[0].taps * product.slides[1].taps * parts_of(product, c);
 }
 
 Refusal refuse_run(const Product& product, const Config& c, i64 (*registers_of)(const Config&)) {
@@ -107,10 +116,10 @@ KernelText text_of(const Config& c, std::string_view file, std::string_view kern
   return {.entry = fmt::format("{}_{}", file, name_of(c.input)),
           .includes = {fmt::format("{}.cuh", file)},
           .space = "depthwise",
-          .config =
-              fmt::format(".input = {}, .pixels = {}, .vector = {}, .window = {}, .stride = {}, .dilation = {},\n"
-                          "    .rows = {}, .result = {}",
-                          spell(c.input), c.pixels, c.vector, c.window, c.stride, c.dilation, c.rows, spell(c.result)),
+          .config = fmt::format(".input = {}, .pixels = {}, .vector = {}, .window = {}, .stride = {}, .dilation = {},\n"
+                                "    .rows = {}, .in_parts = {}, .result = {}",
+                                spell(c.input), c.pixels, c.vector, c.window, c.stride, c.dilation, c.rows, c.in_parts,
+                                spell(c.result)),
           .kernel = fmt::format("{}<kConfig>", kernel),
           .threads = threads};
 }
@@ -125,6 +134,8 @@ Proposal propose_runs(const Request& request, const Product& product, int most_c
                 .stride = int(w.stride),
                 .dilation = int(w.dilation),
                 .rows = rows <= 3 ? int(rows) : 0};
+  if (constexpr i64 kWidestRow = 32; span_of(1L, w.taps, w.stride, w.dilation) > kWidestRow)
+    config.in_parts = true, config.window = w.dilation == 1 ? 8 : 1, config.rows = 0;
   Proposal proposal;
   Refusal refusal;
   for (const int alignment : request.pin.choices("alignment", {widest, widest / 2, std::max(widest / 4, 1)})) {

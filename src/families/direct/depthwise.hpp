@@ -7,8 +7,12 @@
 
 namespace ws::depthwise {
 
-/// The vectors of channels that a block takes: a share of them all, and no more than `most` if that can be.
+/// The vectors of channels that a block takes: no more than `most` if that can be.
 i64 lanes_for(i64 vectors, i64 most);
+
+/// The parts of one row of the window, and of them all.
+i64 parts_of(const Product& product, const Config& config);
+i64 rows_of(const Product& product, const Config& config);
 
 /// `registers_of` is asked only about a run of a modest size.
 Refusal refuse_run(const Product& product, const Config& config, i64 (*registers_of)(const Config&));

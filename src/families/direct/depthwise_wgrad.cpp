@@ -26,9 +26,9 @@ struct Crews {
   Crews(const Product& product, const Config& c)
       : runs(patch_count(product, 1, c.pixels)),
         shared_bytes(kWgradThreads * sums_of(c) * bytes_of(sum_type(c.input))) {
-    const i64 vectors = product.n / c.vector, row_shares = product.m / c.window / rows_at_once(c);
+    const i64 vectors = product.n / c.vector, row_shares = rows_of(product, c) / rows_at_once(c);
     lanes = lanes_for(vectors, kWgradThreads / row_shares);
-    size = lanes * row_shares, count = kWgradThreads / size, blocks_across = vectors / lanes;
+    size = lanes * row_shares, count = kWgradThreads / size, blocks_across = ceil_div(vectors, lanes);
   }
 };
 
@@ -67,6 +67,7 @@ Pass wgrad_pass(const Product& product, Config c, i64 slices, bool flipped) {
                                  .flipped = flipped};
   std::ranges::copy(product.b.depth.strides, args.y_strides);
   bind_windows(pass, args.windows, product, 1, c.pixels);
+  args.windows.parts = Divisor::of(parts_of(product, c));
   bind_result(pass, args.result, product, c.result);
   return pass.finish(text_of(c, "depthwise_wgrad", "WgradKernel", kWgradThreads).source(),
                      {crews.blocks_across * slices, kWgradThreads, 1, int(crews.shared_bytes)});

@@ -9,7 +9,7 @@
 namespace ws::groups {
 namespace {
 
-constexpr i64 kWidestGroup = 32, kWidestWindow = 32, kMostHeldWeights = 81;
+constexpr i64 kWidestGroup = 32, kLongestStep = 32, kWidestWindow = 256, kMostHeldWeights = 81;
 constexpr int kMostRows = 16, kMostWarps = 16, kLongestBox = 256;
 
 Refusal refuse_epilogue(const Problem& p) {
@@ -58,10 +58,12 @@ Refusal refuse_problem(const Request& request, bool tma) {
   if (p.c != p.k || p.c % 8 != 0 || p.c / p.groups > kWidestGroup || !std::has_single_bit(u64(p.c / p.groups)))
     return fmt::format("takes c = k, a multiple of 8, in groups of 1, 2, 4, 8, 16 or 32; got c={} k={} groups={}", p.c,
                        p.k, p.groups);
+  // The walk down a window is unrolled, and the walk across it is not.
   for (const Axis& axis : p.axes)
-    if (std::max({axis.reach(), axis.stride, axis.dilation}) > kWidestWindow)
-      return fmt::format("windows and strides may span {} pixels; got {} and {}", kWidestWindow, axis.reach(),
-                         axis.stride);
+    if (std::max(axis.stride, axis.dilation) > kLongestStep ||
+        axis.reach() > (&axis == &p.axes[2] ? kWidestWindow : kLongestStep))
+      return fmt::format("strides and windows may span {} pixels, or a window {} along w; got {} and {}", kLongestStep,
+                         kWidestWindow, axis.stride, axis.reach());
   if (request.pin.get("tile", 16, 2) != 16 || request.pin.get("warps", 1, 2) != 1)
     return "a tile's k is one instruction's 16, and warps do not divide it";
   return tma ? refuse_epilogue(p) : std::nullopt;
