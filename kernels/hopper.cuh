@@ -10,9 +10,12 @@ template <Config C, class Loader>
 class Kernel {
  public:
   static constexpr Layout kLayout{C};
-  using Args = Arguments<kLayout.maps>;
+  using Product = Arguments<kLayout.maps>;
+  struct Args {
+    Product products[C.abreast ? products_that_fit(kLayout.maps) : 1];
+  };
 
-  WS_DEVICE explicit Kernel(const Args& args) : p_(args.params), maps_(args.maps) {}
+  WS_DEVICE explicit Kernel(const Args& args) : Kernel(own_product(args)) {}
 
   WS_DEVICE void run() {
     ptx::let_next_kernel_start();
@@ -38,6 +41,17 @@ class Kernel {
   static constexpr int kStageBytes = kLayout.stage_bytes, kABytes = kLayout.a_bytes;
   static constexpr int kProducerRegisters = kConsumers == 8 ? 40 : 32, kConsumerRegisters = kConsumers == 8 ? 232 : 160;
 
+  WS_DEVICE explicit Kernel(const Product& own) : p_(own.params), maps_(own.maps) {}
+
+  WS_DEVICE static const Product& own_product(const Args& args) {
+    int index = 0;
+    if constexpr (C.abreast) {
+      while (ptx::block_index() >= args.products[index].params.first_block + args.products[index].params.blocks)
+        ++index;
+    }
+    return args.products[index];
+  }
+
   WS_DEVICE void set_up() const {
     if (warp_ == 0 && ptx::elect()) {
       pipeline_.init(C.warps);
@@ -57,7 +71,7 @@ class Kernel {
 
   WS_DEVICE void produce() {
     WS_NO_UNROLL
-    for (int work = place_.first_work(); work < p_.order.count; work += place_.clusters()) {
+    for (int work = place_.first_work(p_); work < p_.order.count; work += place_.clusters(p_)) {
       const Tile tile = place_.tile(p_.order, work);
       Loader loader(p_, tile, place_);
       WS_NO_UNROLL
@@ -77,12 +91,12 @@ class Kernel {
   }
 
   WS_DEVICE void consume() {
-    const int team = warp_ / C.warps, stride = place_.clusters();
+    const int team = warp_ / C.warps, stride = place_.clusters(p_);
     Reader reader(shared_, warp_ % C.warps / 4 * kLayout.blocks_m);
     u32 parity = 0;
 
     WS_NO_UNROLL
-    for (int work = place_.first_work() + team * stride; work < p_.order.count; work += C.teams * stride) {
+    for (int work = place_.first_work(p_) + team * stride; work < p_.order.count; work += C.teams * stride) {
       const Tile tile = place_.tile(p_.order, work);
       Epilogue epilogue(p_, maps_, shared_, warp_, lane_, parity, reader.corner(p_, tile, warp_ % 4), tile);
       ptx::wait_for_previous_kernel();

@@ -9,7 +9,7 @@ using ::testing::IsEmpty;
 class Kernels : public OnEither {
  protected:
   static bool has_family(const std::string& pin) {
-    return device().target().sm == 90 || (Pin(pin).family() != "hopper" && Pin(pin).family() != "groups_tma");
+    return device().target().sm == 90 || !(pin.starts_with("hopper") || pin.starts_with("groups_tma"));
   }
 
   /// Checks the first `count` candidates.
@@ -70,6 +70,18 @@ TEST_P(Kernels, AStridedGradientInPhases) {
   expect_right("conv f16 n=1 c=16 h=9 w=9 k=16 r=3 s=3 stride=2 groups=16 kind=dgrad", "direct:phases=4");
 }
 
+TEST_P(Kernels, PhasesAbreast) {
+  for (const char* text :
+       {"conv f16 n=2 c=24 h=11 w=10 k=16 r=3 s=3 stride=2 pad=1 kind=dgrad epilogue=bias+residual",  // unequal
+        "conv f16 n=2 c=3 h=12 w=12 k=32 r=4 s=4 stride=2 pad=1 kind=dgrad beta=1",  // each packs its filters
+        "conv bf16 n=1 c=32 w=99 k=16 s=14 stride=9 pad=3 kind=dgrad epilogue=gate+residual+copy:2",  // three launches
+        "conv f16 n=1 c=16 h=9 w=9 k=16 r=2 s=2 stride=3 kind=dgrad epilogue=bias",  // five have no taps
+        "conv f16 n=2 c=16 h=5 w=6 k=24 r=3 s=3 pad=1 upsample=2 math=fast"})
+    expect_right(text, "hopper:abreast=1");
+  const char* even = "conv f16 n=9 c=64 h=48 w=48 k=16 r=4 s=4 stride=2 pad=1 kind=dgrad";
+  expect_right(even, "hopper:load=halo,tile=64x32x16,teams=2,cluster=2x1,abreast=1");
+}
+
 TEST_P(Kernels, UpsamplingByACopyAndByFolding) {
   const std::string text = "conv bf16 n=2 c=16 h=5 w=6 k=24 r=3 s=3 pad=1 upsample=2 epilogue=bias+residual";
   for (const char* pin : {"hopper:load=halo", "hopper:load=im2col"}) expect_right(text, pin);
@@ -84,6 +96,22 @@ TEST_P(Kernels, ADepthwiseFilterGradient) {
   expect_right("conv bf16 n=2 h=9 w=12 r=7 s=5 pad=3x1 dilation=1x2 mode=flip beta=1 " + depthwise, "direct:split=1");
   expect_right("conv f32 n=2 d=4 h=5 w=6 t=2 r=3 s=2 pad=1 layout=nchw " + depthwise, "direct");
   expect_right("conv s8 n=0 w=9 s=4 " + depthwise, "direct");
+}
+
+TEST_P(Kernels, DepthwiseWindowsTooWideForRegisters) {
+  const std::string speech = "conv f16 n=2 c=16 k=16 groups=16 w=90 s=75 pad=37 ";
+  for (const char* pin : {"direct", "groups", "groups_tma"}) expect_right(speech + "epilogue=bias", pin);
+  expect_right(speech + "kind=dgrad", "direct");
+  expect_right(speech + "kind=wgrad mode=flip", "direct");
+  for (const char* kind : {"fprop", "wgrad"})
+    expect_right(
+        std::string("conv f32 n=1 c=4 k=4 groups=4 h=5 w=50 r=2 s=3 pad=1x20 dilation=1x20 stride=2 kind=") + kind,
+        "direct");
+}
+
+TEST_P(Kernels, DepthwiseChannelsThatBlocksCannotShareEvenly) {
+  for (const char* kind : {"fprop", "wgrad"})
+    expect_right(std::string("conv f16 n=2 c=74 k=74 groups=74 h=6 w=7 r=3 s=3 pad=1 kind=") + kind, "direct");
 }
 
 TEST_P(Kernels, AFilterGradientOnTheCopyEngine) {

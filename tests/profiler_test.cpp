@@ -139,6 +139,7 @@ TEST(CutlassNames, APlansNameSelectsItAgain) {
       {"gemm u8 m=64 n=64 k=64", "simt"},
       {"gemm f32 m=3 n=3 k=40 batch=9", "direct:sharers=1"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:phases=4"},
+      {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:abreast=1"},
       {"conv f16 n=2 c=64 w=28 k=64 s=3 groups=64 layout=nchw", "direct"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups_tma"},

@@ -4,7 +4,7 @@
 
 #include "core/operands.hpp"
 #include "core/types.hpp"
-#include "families/phases.hpp"
+#include "families/phases/phases.hpp"
 
 namespace ws::test {
 namespace {
@@ -47,13 +47,14 @@ void draw_windows(Problem& p, bool for_hopper) {
     if (for_hopper && p.kind == Kind::fprop && one_in(4))
       p.groups = between(2, 3), p.c = p.groups * 16 * among({1, 2, 4}), p.k = p.groups * 16 * among({1, 2, 4, 8});
     if (for_hopper && p.kind == Kind::wgrad) p.c = 64 * between(1, 2), p.flip = false;
-    if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(48, one_in(2)), 1L);
+    if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(80, one_in(2)), 1L);
   }
   const bool strided = one_in(for_hopper && p.kind != Kind::dgrad ? 4 : 2),
              upsampled = p.op == Op::conv && p.kind == Kind::fprop && one_in(4);
   for (int i = 3 - p.rank; i < 3; ++i) {
     Axis& a = p.axes[i];
     a.window = between(1, p.rank == 3 ? 3 : p.is_pool() ? 7 : 4);
+    if (i == 2 && p.rank < 3 && p.op == Op::conv && p.groups == p.c && one_in(3)) a.window = between(12, 45);
     a.stride = strided ? between(1, 3) : 1;
     a.dilation = one_in(upsampled ? 12 : 4) ? between(2, 3) : 1;
     a.upsample = upsampled ? between(1, p.rank == 3 ? 2 : 3) : 1;
@@ -190,6 +191,8 @@ std::optional<Candidate> random_candidate(Request request, const std::string& fa
   for (int i = 0; i < kTries; ++i) {
     request.pin = Pin(random_pin(request.problem, family));
     if (one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
+    if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
+      request.pin = request.pin.with("abreast", {1});
     try {
       return propose(request).candidates.front();
     } catch (const InputError&) {

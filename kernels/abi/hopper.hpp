@@ -43,6 +43,7 @@ struct Config {
   Chain chain;
   bool grouped = false;  ///< a tile's columns say which of the image's channels it reads
   ByHand by_hand;
+  bool abreast = false;  ///< a launch takes several products, each with arguments and blocks of its own
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -58,6 +59,11 @@ constexpr int kBoxRows = 16;  ///< each warp stores its own rows, so an epilogue
 
 /// The arguments' tensor maps. After these come residual and gate, where used, and then the copies.
 enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
+
+WS_INLINE constexpr int inputs_of(const Chain& chain) {
+  return int(chain.has(Step::residual)) + int(chain.has(Step::gate));
+}
+WS_INLINE constexpr int maps_for(const Chain& chain) { return kMapInputs + inputs_of(chain) + chain.count(Step::copy); }
 
 /// All that follows from a Config. Offsets are bytes from the start of shared memory.
 struct Layout {
@@ -94,11 +100,11 @@ struct Layout {
         box_bytes(kBoxRows * box_row),
         boxes(blocks_m * c.tile_n / box_columns),
         transposed(c.by_hand.along_rows && is_half(c.chain.out)),
-        inputs(int(c.chain.has(Step::residual)) + int(c.chain.has(Step::gate))),
+        inputs(inputs_of(c.chain)),
         copies(c.chain.count(Step::copy)),
         planes(larger(inputs, 1) + copies),  // the result overwrites the first input
         warp_staging(planes * c.staging * box_bytes),
-        maps(kMapInputs + inputs + copies),
+        maps(maps_for(c.chain)),
         patches(c.stages * stage_bytes),
         staging(patches + kPatches * patch_bytes),
         barriers(staging + consumer_warps * warp_staging),
@@ -113,6 +119,7 @@ struct Axis {
   Divisor outputs;  ///< positions along the axis; for the halo loader's h and w, patches
   Divisor window;
   int stride = 1, dilation = 1, origin = 0;
+  int plane_step = 0;  ///< in B, from one tap to the next
 };
 
 /// A vector of the epilogue. Strides are in bytes; a batch is a convolution's group.
@@ -124,15 +131,16 @@ struct Vector {
 struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
-  int step_bytes = 0;               ///< that a step loads, which leaves out the rows of A that no tile has
-  Divisor taps;                     ///< steps that each block of channels takes
-  int first_tap = 0, tap_step = 1;  ///< a flipped filter is read backwards
-  int a_batch = 0, b_batch = 0;     ///< 1, or 0 for an operand that every batch shares
-  Axis axes[3];                     ///< d, h, w
-  Vector vectors[3];                ///< bias, scale, row_bias
+  int step_bytes = 0;            ///< that a step loads, which leaves out the rows of A that no tile has
+  Divisor taps;                  ///< steps that each block of channels takes
+  int first_plane = 0;           ///< of B: a flipped filter is read backwards
+  int a_batch = 0, b_batch = 0;  ///< 1, or 0 for an operand that every batch shares
+  Axis axes[3];                  ///< d, h, w
+  Vector vectors[3];             ///< bias, scale, row_bias
   Scalars<float> scalars;
-  Divisor band;      ///< the columns of one group, or for the wgrad loader the rows of one tap
-  int channels = 0;  ///< of a group
+  Divisor band;                     ///< the columns of one group, or for the wgrad loader the rows of one tap
+  int channels = 0;                 ///< of a group
+  int first_block = 0, blocks = 0;  ///< of the launch, that take this product
 };
 
 template <int Maps>
@@ -140,5 +148,12 @@ struct Arguments {
   Params params;
   TensorMap maps[Maps];
 };
+
+constexpr int kArgumentBytes = 4096;
+
+/// Whose arguments a launch can carry.
+WS_INLINE constexpr int products_that_fit(int maps) {
+  return kArgumentBytes / int(sizeof(Arguments<1>) + (maps - 1) * sizeof(TensorMap));
+}
 
 }  // namespace ws::hopper

@@ -21,8 +21,10 @@ struct Place {
   WS_DEVICE u16 sharing_a() const { return u16(((1 << kBlocks) - 1) / ((1 << C.cluster_m) - 1) << m); }
   WS_DEVICE u16 sharing_b() const { return u16(((1 << C.cluster_m) - 1) << n * C.cluster_m); }
 
-  WS_DEVICE static int first_work() { return ptx::block_index() / kBlocks; }
-  WS_DEVICE static int clusters() { return ptx::block_count() / kBlocks; }
+  WS_DEVICE static int first_work(const Params& p) {
+    return (ptx::block_index() - (C.abreast ? p.first_block : 0)) / kBlocks;
+  }
+  WS_DEVICE static int clusters(const Params& p) { return (C.abreast ? p.blocks : ptx::block_count()) / kBlocks; }
 
   /// A cluster on the edge may have tiles wholly outside the result: they load zeros and store nothing.
   WS_DEVICE Tile tile(const TileOrder& order, int index) const {

@@ -94,7 +94,11 @@ class HaloLoader {
   WS_DEVICE HaloLoader(const Params& p, const Tile& /*tile*/, Place<C> /*place*/) : p_(p) {}
 
   WS_DEVICE int k() const { return k_; }
-  WS_DEVICE int b_plane() const { return p_.first_tap + tap_ * p_.tap_step; }
+  WS_DEVICE int b_plane() const {
+    const u32 row = u32(tap_) / C.window_w;
+    return p_.first_plane + int(row / C.window_h) * p_.axes[0].plane_step +
+           int(row % C.window_h) * p_.axes[1].plane_step + int(u32(tap_) % C.window_w) * p_.axes[2].plane_step;
+  }
   WS_DEVICE void load_a(u32 /*to*/, const TensorMap& /*map*/, u32 /*barrier*/) const {}
   WS_DEVICE void advance() {
     if (++tap_ == p_.taps.value) tap_ = 0, k_ += C.tile_k;
@@ -105,7 +109,7 @@ class HaloLoader {
     const Place<C> place;
     const Axis &d = p.axes[0], &h = p.axes[1], &w = p.axes[2];
     WS_NO_UNROLL
-    for (int work = place.first_work(); work < p.order.count; work += place.clusters()) {
+    for (int work = place.first_work(p); work < p.order.count; work += place.clusters(p)) {
       const Tile tile = place.tile(p.order, work);
       const Patch<C> patch(p, tile.index_m);
 

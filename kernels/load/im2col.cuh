@@ -13,7 +13,6 @@ class Im2colLoader {
       : p_(p), place_(place), first_channel_(first_channel<C>(p, tile)) {
     int pixel = tile.row + place.n * kRows, step = tile.first_step;
     int tap = p.taps.pop(step);
-    b_plane_ = p.first_tap + tap * p.tap_step;
     at_[0] = first_channel_ + step * C.tile_k;
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) {
@@ -25,7 +24,12 @@ class Im2colLoader {
   }
 
   WS_DEVICE int k() const { return at_[0] - first_channel_; }
-  WS_DEVICE int b_plane() const { return b_plane_; }
+  WS_DEVICE int b_plane() const {
+    int plane = p_.first_plane;
+    WS_UNROLL
+    for (int i = 0; i < kAxes; ++i) plane += tap_[i] * p_.axes[2 - i].plane_step;
+    return plane;
+  }
 
   WS_DEVICE void load_a(u32 to, const TensorMap& map, u32 barrier) const {
     u16 offsets[kAxes];
@@ -37,13 +41,11 @@ class Im2colLoader {
 
   /// Taps go before channels: neighbouring taps read nearly the same lines, which are then still in L2.
   WS_DEVICE void advance() {
-    b_plane_ += p_.tap_step;
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) {
       if (++tap_[i] < p_.axes[2 - i].window.value) return;
       tap_[i] = 0;
     }
-    b_plane_ = p_.first_tap;
     at_[0] += C.tile_k;
   }
 
@@ -52,7 +54,7 @@ class Im2colLoader {
 
   const Params& p_;
   Place<C> place_;
-  int first_channel_, at_[kAxes + 2] = {}, tap_[kAxes] = {}, b_plane_ = 0;
+  int first_channel_, at_[kAxes + 2] = {}, tap_[kAxes] = {};
 };
 
 }  // namespace ws::hopper

@@ -176,7 +176,8 @@ Pin exact_pin(Reader& reader, Name& name) {
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
   for (std::string field;
-       !(field = reader.one_of("patch warps staging resident pixels sharers swizzle split serial passes phases", "_"))
+       !(field = reader.one_of("patch warps staging resident pixels sharers swizzle split serial passes phases abreast",
+                               "_"))
             .empty();) {
     const std::array<int, 3> values = reader.triple("");
     text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
@@ -200,10 +201,9 @@ std::string own_fields(const Pin& kernel) {
   for (const std::string_view item : split(std::string_view(whole).substr(whole.find(':') + 1), ',')) {
     const std::vector<std::string_view> sides = split(item, '=');
     if (sides[0] == "load") text += fmt::format("_{}", sides[1]);
-    const bool elsewhere = std::string_view(" load tile teams cluster stages instruction alignment ")
-                               .find(fmt::format(" {} ", sides[0])) != std::string_view::npos;
-    if (!elsewhere && (sides[1] != "1" || sides[0] == "pixels" || sides[0] == "sharers" || sides[0] == "serial" ||
-                       sides[0] == "passes" || sides[0] == "phases"))
+    const auto among = [&](std::string_view fields) { return std::ranges::count(split_words(fields), sides[0]) > 0; };
+    if (!among("load tile teams cluster stages instruction alignment") &&
+        (sides[1] != "1" || among("pixels sharers serial passes phases abreast")))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;

@@ -4,7 +4,7 @@
 
 #include "core/operands.hpp"
 #include "core/problem_text.hpp"
-#include "families/phases.hpp"
+#include "families/phases/phases.hpp"
 
 namespace ws {
 namespace {
@@ -47,9 +47,11 @@ Proposal offers(const Request& request) {
     return {.refusals = {fmt::format(
                 "phases is 1, or the product of a gradient's strides, or with math=fast of the upsampling: {} here",
                 phases)}};
+  if (request.pin.has("abreast") && request.pin.get("phases", int(phases)) == 1)
+    return {.refusals = {"abreast=1 is for a strided gradient, or upsampling with math=fast, that runs in phases"}};
   Request whole = request;
   whole.pin = request.pin.without("phases");
-  Proposal all = request.pin.get("phases", 1) == 1 ? ask_all(whole) : Proposal();
+  Proposal all = request.pin.get("phases", 1) == 1 && !request.pin.has("abreast") ? ask_all(whole) : Proposal();
   if (phases == 1) return all;
 
   for (Candidate& candidate : all.candidates) candidate.name += ",phases=1";

@@ -51,6 +51,10 @@ Pass reduce_pass(const Product& product, i64 slices) {
 
 }  // namespace
 
+size_t modest_workspace(double tensor_bytes) {
+  return size_t(std::min(tensor_bytes + kSpareBytes, 16.0 * kMaxIndex));  // packing counts 16-byte chunks in 32 bits
+}
+
 std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps,
                                std::initializer_list<int> shares) {
   constexpr i64 kLeastSteps = 4;
@@ -74,11 +78,9 @@ Refusal refuse_split(const Request& request, const Product& product, i64 tiles, 
                        even_slices(steps, slices));
   if (two_passes && product.batch * product.m * product.n > kMaxIndex)
     return "a result of 2^31 elements or more cannot take a second pass";
-  // Unless asked to split, no kernel takes much more than its tensors do. Packing indexes 16-byte chunks in 32 bits.
-  const auto modest = size_t(std::min(product.bytes + kSpareBytes, 16.0 * kMaxIndex));
   const size_t cap = request.pin.get("split", 1) > 1 && product.packed_bytes == 0
                          ? request.max_workspace
-                         : std::min(request.max_workspace, modest);
+                         : std::min(request.max_workspace, modest_workspace(product.bytes));
   if (const size_t needed = workspace_bytes(product, slices, two_passes); needed > cap)
     return fmt::format("with split={} it needs {} bytes of workspace, over the cap of {}", slices, needed, cap);
   return std::nullopt;

@@ -6,6 +6,9 @@
 
 namespace ws {
 
+/// Unless asked to split, no kernel takes much more than its tensors do.
+size_t modest_workspace(double tensor_bytes);
+
 /// Counts of slices worth trying for `tiles` tiles of `steps` steps each, to give each multiprocessor as many as one of
 /// `shares`, which ascend.
 std::vector<int> split_choices(const Request& request, const Product& product, i64 tiles, i64 steps,

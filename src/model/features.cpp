@@ -91,6 +91,7 @@ struct Cover {
       m = std::exchange(n, m / double(p.n)), batch *= double(p.n);  // filters by pixels, for each image
     const double phases = kernel.get("phases", 1), tile_k = kernel.get("tile", 1, 2);
     m /= phases, k /= phases;
+    if (kernel.has("abreast")) batch *= std::min(phases, 4.0);  // the usual count in a launch
     down = std::ceil(m / kernel.get("tile", 1));
     if (const auto high = double(product.slides[1].outputs), wide = double(product.slides[2].outputs);
         kernel.has("patch") && phases == 1 && high > 1 && wide > 0)
@@ -148,6 +149,7 @@ void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const
   add("passes", kernel.get("passes", 0));
   add("is_by_hand", kernel.get("passes", 0) == 1);
   add("phases", field("phases"));
+  add("is_abreast", kernel.has("abreast"));
   add("vector", field("alignment"));
   add("pixels", field("pixels"));
   add("sharers", field("sharers"));

@@ -42,12 +42,13 @@ std::string name_of(const Option& option) {
   const std::string patch = c.load == Load::halo ? fmt::format("patch={}x{},", c.tile_m / c.patch_w, c.patch_w) : "";
   return fmt::format(
       "hopper:load={},tile={}x{}x{},{}warps={}x1x1,teams={},cluster={}x{},stages={},staging={},resident={},swizzle={},"
-      "split={}{}",
+      "split={}{}{}",
       kLoaderNames[size_t(c.load)], c.tile_m, c.tile_n, c.tile_k, patch, c.warps, c.teams, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.resident, option.swizzle, option.slices,
       !option.ragged      ? ""
       : option.two_passes ? ",passes=2"
-                          : ",passes=1");
+                          : ",passes=1",
+      c.abreast ? ",abreast=1" : "");
 }
 
 Refusal refuse_problem(const Request& request) {
@@ -75,6 +76,7 @@ class Search {
     second_pass_reason_ = refuse_sheets(product_, load);
     const size_t before = options_.size();
     Config config = config_for(product_, load);
+    config.abreast = pin_.has("abreast");
     std::set<std::array<int, 5>> seen;
     for (const Shape& shape : shapes()) {
       config.tile_m = pin_.get("tile", shape.tile_m, 0);
@@ -265,7 +267,8 @@ Proposal propose(const Request& request) {
 }  // namespace
 }  // namespace hopper
 
-const Family kHopper{"hopper", "load tile patch warps teams cluster stages staging resident swizzle split passes",
+const Family kHopper{"hopper",
+                     "load tile patch warps teams cluster stages staging resident swizzle split passes abreast",
                      hopper::propose};
 
 }  // namespace ws

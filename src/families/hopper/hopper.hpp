@@ -27,6 +27,14 @@ constexpr bool has_plain_sum(Load load) { return load == Load::matrix || load ==
 /// The terms between one tap and the next.
 i64 channels_of(const Product& product, Load load);
 
+/// A filter's taps, as some of a stack of evenly spaced planes. A phase's skip those of the other phases.
+struct TapPlanes {
+  i64 count = 1, stride = 0;
+  std::array<i64, 3> steps{};  ///< planes from one tap to the next along d, h and w
+
+  explicit TapPlanes(const Product& product);
+};
+
 /// Why this loader cannot take the product, however its factors lie in memory.
 Refusal refuse_loader(const Product& product, Load load);
 /// A grouped convolution as one product, whose columns are all its filters. Only for a loader that takes it.
@@ -56,5 +64,10 @@ MapSpec map_of_b(const Product& product, const Config& config);
 MapSpec map_of_sheet(const Product& product, const Sheet& sheet, const Config& config, i64 slices);
 
 Pass make_pass(const Product& product, const Option& option, const Target& target);
+
+/// The most products with this epilogue that one launch can take.
+size_t most_abreast(const Chain& chain);
+/// One launch for passes of the same kernel, which has `abreast` set. Each keeps its blocks.
+Pass abreast(std::span<const Pass> passes, const Target& target);
 
 }  // namespace ws::hopper

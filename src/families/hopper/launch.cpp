@@ -1,4 +1,6 @@
 // A configuration's source, arguments and grid.
+#include <cmath>
+
 #include "core/types.hpp"
 #include "families/hopper/hopper.hpp"
 #include "families/spelling.hpp"
@@ -10,6 +12,8 @@ namespace {
 
 /// Room for the most maps; a launch passes only those that its kernel has.
 using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies>;
+
+static_assert(kArgumentBytes <= kMaxArgumentBytes);
 
 /// Positions along an axis, or the halo loader's patches.
 i64 places(const Product& product, const Config& config, int axis) {
@@ -25,10 +29,10 @@ KernelSource source_of(const Config& c) {
       "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
       "    .a_along_m = {}, .b_along_n = {}, .volume = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
-      "    .chain = {},\n    .grouped = {}, .by_hand = {{{}, {}, {}}}",
+      "    .chain = {},\n    .grouped = {}, .by_hand = {{{}, {}, {}}}, .abreast = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.teams, c.cluster_m, c.cluster_n, c.stages,
       c.staging, c.resident, c.a_along_m, c.b_along_n, c.volume, c.patch_w, c.window_h, c.window_w, c.dilation_h,
-      c.dilation_w, spell(c.chain), c.grouped, c.by_hand.vector, c.by_hand.along_rows, c.by_hand.flat);
+      c.dilation_w, spell(c.chain), c.grouped, c.by_hand.vector, c.by_hand.along_rows, c.by_hand.flat, c.abreast);
   constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
   return KernelText{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
                     .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
@@ -45,14 +49,14 @@ Params params_of(const Product& product, const Option& option) {
   const Cut cut(product, config);
   const i64 taps = product.k / channels_of(product, config.load);
   const Layout layout(config);
+  const TapPlanes planes(product);
   Params p{
       .order = TileOrder::of(cut.clusters_m, cut.clusters_n, product.batch, cut.steps, option.slices, option.swizzle),
       .m = int(product.m),
       .n = int(product.n),
       .step_bytes = layout.a_bytes / config.tile_m * loaded_rows(product, config) + layout.b_bytes,
       .taps = Divisor::of(taps),
-      .first_tap = product.flipped ? int(taps) - 1 : 0,
-      .tap_step = product.flipped ? -1 : 1,
+      .first_plane = product.flipped ? int(planes.count - 1) : 0,
       .a_batch = int(product.a.batch_stride != 0),
       .b_batch = int(product.b.batch_stride != 0),
       .scalars = narrowed<float>(product.scalars),
@@ -60,8 +64,12 @@ Params params_of(const Product& product, const Option& option) {
       .channels = int(product.taps().extents[3])};
   for (int axis = 0; axis < 3; ++axis) {
     const Slide& slide = product.slides[axis];
-    p.axes[axis] = {Divisor::of(places(product, config, axis)), Divisor::of(slide.taps), int(slide.stride),
-                    int(slide.dilation), int(slide.origin)};
+    p.axes[axis] = {Divisor::of(places(product, config, axis)),
+                    Divisor::of(slide.taps),
+                    int(slide.stride),
+                    int(slide.dilation),
+                    int(slide.origin),
+                    int(product.flipped ? -planes.steps[axis] : planes.steps[axis])};
   }
   return p;
 }
@@ -117,8 +125,32 @@ Pass make_pass(const Product& product, const Option& option, const Target& targe
   pass.describe(work_of(product, cut.blocks, {config.tile_m, config.tile_n, config.tile_k}, cut.steps, option.slices));
   const int cluster = config.cluster_m * config.cluster_n;
   const i64 clusters = std::min(p.order.count, std::max(1, target.multiprocessors * config.resident / cluster));
+  p.blocks = int(clusters * cluster);
   return pass.finish(source_of(config), spread({clusters * cluster, layout.threads, cluster, layout.total}, target),
                      offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
+}
+
+size_t most_abreast(const Chain& chain) { return products_that_fit(maps_for(chain)); }
+
+Pass abreast(std::span<const Pass> passes, const Target& target) {
+  const Grid& grid = passes[0].grid;
+  Pass all{.source = passes[0].source, .grid = {0, grid.threads, grid.cluster, grid.shared_bytes}};
+  double steps = 0, filled = 0;
+  for (const Pass& pass : passes) {
+    const size_t base = all.arguments.size();
+    all.arguments.insert(all.arguments.end(), pass.arguments.begin(), pass.arguments.end());
+    const auto first_block = int(all.grid.blocks);
+    std::memcpy(&all.arguments[base + offsetof(Params, first_block)], &first_block, sizeof(first_block));
+    for (const Pass::Pointer& pointer : pass.pointers) all.pointers.push_back({base + pointer.offset, pointer.slot});
+    for (const Pass::Map& map : pass.maps) all.maps.push_back({base + map.offset, map.slot, map.spec});
+    all.grid.blocks += pass.grid.blocks, all.work.units += pass.work.units;
+    steps += double(pass.work.units * pass.work.steps);
+    filled += double(pass.work.units * pass.work.steps) * pass.work.fill;
+  }
+  all.work.steps = i64(std::ceil(steps / double(all.work.units)));
+  all.work.fill = filled / double(all.work.units * all.work.steps);
+  all.grid = spread(all.grid, target);
+  return all;
 }
 
 }  // namespace ws::hopper

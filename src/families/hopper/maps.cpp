@@ -1,5 +1,6 @@
 // The tensor maps of each loader, and the limits that they put on a product.
 #include <algorithm>
+#include <numeric>
 
 #include "families/dims.hpp"
 #include "families/hopper/hopper.hpp"
@@ -28,9 +29,10 @@ Stack matrix_stack(const Product& product, const Factor& factor) {
 Stack b_stack(const Product& product, Load load) {
   if (has_plain_sum(load)) return matrix_stack(product, product.b);
   const Coordinates& depth = product.b.depth;
+  const TapPlanes planes(product);
   return {flat(product.b.outer),
           {depth.extents[3], depth.strides[3]},
-          {product.k / depth.extents[3], std::abs(depth.single_stride(3).value_or(0))},
+          {planes.count, planes.stride},
           bytes_of(product.input)};
 }
 
@@ -129,6 +131,15 @@ MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, in
 
 }  // namespace
 
+TapPlanes::TapPlanes(const Product& product) {
+  const Coordinates& taps = product.b.depth;
+  for (int axis = 0; axis < 3; ++axis) stride = std::gcd(stride, taps.extents[axis] > 1 ? taps.strides[axis] : 0);
+  for (int axis = 0; axis < 3; ++axis) {
+    steps[axis] = taps.extents[axis] > 1 && stride > 0 ? std::abs(taps.strides[axis]) / stride : 0;
+    count += (taps.extents[axis] - 1) * steps[axis];
+  }
+}
+
 Refusal refuse_loader(const Product& product, Load load) {
   if (load == Load::matrix) return refuse_matrix(product);
   const Refusal refusal = refuse_image(product, load);
@@ -180,7 +191,7 @@ Packing pack_for(const Product& product, Load load) {
     return packing;
   }
   if (!image_is_readable) packing.pack_image();
-  if (!product.b.depth.single_stride(3) || !is_readable(product, b_stack(product, load))) packing.pack_filter();
+  if (TapPlanes(product).count > kMaxSize || !is_readable(product, b_stack(product, load))) packing.pack_filter();
   return packing;
 }
 

@@ -1,10 +1,9 @@
-#include "families/phases.hpp"
-
-#include <memory>
+// Cuts a problem into its phases.
 #include <numeric>
 
 #include "abi/folding.hpp"
 #include "core/operands.hpp"
+#include "families/phases/phases.hpp"
 #include "families/spelling.hpp"
 #include "families/views.hpp"
 
@@ -12,17 +11,6 @@ namespace ws {
 namespace {
 
 constexpr i64 kMostPhases = 64;
-constexpr size_t kMostCandidates = 16;
-/// A launch that follows another overlaps its start.
-constexpr double kOverlapUs = 1;
-
-/// A problem on parts of the whole one's tensors. Its padding may be negative on either side, so it is never validated.
-struct Phase {
-  Problem problem;
-  std::array<i64, kSlots> offsets{};  ///< in bytes
-  std::optional<Pass> fold;           ///< which writes its filter at the start of the workspace
-  size_t folded_bytes = 0;
-};
 
 i64 floor_div(i64 a, i64 b) { return (a - ((a % b + b) % b)) / b; }
 
@@ -132,42 +120,6 @@ std::optional<Phase> make_phase(const Problem& whole, const std::vector<Operand>
   return phase;
 }
 
-/// The heaviest first.
-std::vector<Phase> phases_of(const Problem& whole) {
-  const std::vector<Operand> operands = needed_operands(whole);
-  std::vector<Phase> phases;
-  for (i64 d = 0; d < step_of(whole, 0); ++d)
-    for (i64 h = 0; h < step_of(whole, 1); ++h)
-      for (i64 w = 0; w < step_of(whole, 2); ++w)
-        if (std::optional<Phase> phase = make_phase(whole, operands, {d, h, w})) phases.push_back(std::move(*phase));
-  std::stable_sort(phases.begin(), phases.end(),
-                   [](const Phase& a, const Phase& b) { return a.problem.flops() > b.problem.flops(); });
-  return phases;
-}
-
-/// Moves a phase's pass onto the whole problem's operands.
-void relocate(Pass& pass, const Phase& phase) {
-  const auto move = [&](Slot& slot) {
-    const i64 offset = slot == kWorkspace ? i64(phase.folded_bytes) : phase.offsets[slot];
-    if (slot == kSecond && phase.fold) slot = kWorkspace;
-    return offset;
-  };
-  for (Pass::Map& map : pass.maps) map.spec.base += move(map.slot);
-  for (Pass::Pointer& pointer : pass.pointers) add_to_address(&pass.arguments[pointer.offset], move(pointer.slot));
-}
-
-Recipe join(const std::vector<Phase>& phases, const std::vector<Candidate>& parts) {
-  Recipe whole;
-  for (size_t i = 0; i < phases.size(); ++i) {
-    Recipe recipe = parts[i].recipe();
-    if (phases[i].fold) whole.passes.push_back(*phases[i].fold);
-    if (i == 0) whole.main_pass = whole.passes.size() + recipe.main_pass;
-    for (Pass& pass : recipe.passes) relocate(whole.passes.emplace_back(std::move(pass)), phases[i]);
-    whole.workspace_bytes = std::max(whole.workspace_bytes, phases[i].folded_bytes + recipe.workspace_bytes);
-  }
-  return whole;
-}
-
 }  // namespace
 
 i64 phase_count(const Problem& p) {
@@ -179,42 +131,16 @@ i64 phase_count(const Problem& p) {
   return (p.kind == Kind::dgrad || folds) && count <= kMostPhases ? i64(count) : 1;
 }
 
-Proposal propose_phases(const Request& request, const std::function<Proposal(const Request&)>& ask) {
-  const auto phases = std::make_shared<const std::vector<Phase>>(phases_of(request.problem));
-  const auto ask_for = [&](const Phase& phase, const Pin& pin) {
-    if (phase.folded_bytes > request.max_workspace)
-      return Proposal{.refusals = {fmt::format("the folded filter takes {} bytes of workspace, over the cap of {}",
-                                               phase.folded_bytes, request.max_workspace)}};
-    return ask({phase.problem, request.target, pin, request.max_workspace - phase.folded_bytes});
-  };
-  Proposal leads = ask_for(phases->front(), request.pin.without("phases")), proposal;
-  for (const std::string& refusal : leads.refusals) proposal.refusals.push_back("in phases, " + refusal);
-  keep_cheapest(leads.candidates, kMostCandidates, 2);
-
-  for (const Candidate& lead : leads.candidates) {
-    const Pin name(lead.name);
-    Pin like = name;
-    for (const char* field : {"split", "serial", "passes", "swizzle", "stages", "staging", "patch"})
-      like = like.without(field);
-    std::vector<Candidate> parts{lead};
-    for (const Phase& phase : std::span(*phases).subspan(1)) {
-      for (const Pin& pin : {like, Pin(name.family()), Pin()}) {
-        const Proposal found = ask_for(phase, pin);
-        if (found.candidates.empty()) continue;
-        parts.push_back(found.candidates.front());
-        break;
-      }
-    }
-    if (parts.size() < phases->size()) continue;
-    double cost_us = kOverlapUs;
-    for (size_t i = 0; i < parts.size(); ++i)
-      cost_us +=
-          parts[i].cost_us - kOverlapUs +
-          ((*phases)[i].fold ? 1.5 + 3e-3 * double((*phases)[i].folded_bytes) / request.target.sustained_gbps() : 0);
-    proposal.candidates.push_back({name.with("phases", {phase_count(request.problem)}).text(), cost_us,
-                                   [phases, parts] { return join(*phases, parts); }});
-  }
-  return proposal;
+std::vector<Phase> phases_of(const Problem& whole) {
+  const std::vector<Operand> operands = needed_operands(whole);
+  std::vector<Phase> phases;
+  for (i64 d = 0; d < step_of(whole, 0); ++d)
+    for (i64 h = 0; h < step_of(whole, 1); ++h)
+      for (i64 w = 0; w < step_of(whole, 2); ++w)
+        if (std::optional<Phase> phase = make_phase(whole, operands, {d, h, w})) phases.push_back(std::move(*phase));
+  std::stable_sort(phases.begin(), phases.end(),
+                   [](const Phase& a, const Phase& b) { return a.problem.flops() > b.problem.flops(); });
+  return phases;
 }
 
 }  // namespace ws
