@@ -150,15 +150,18 @@ class Supervisor {
     const std::string& kind = event.begin().key();
     const Json& value = event.front();
     finished_cleanly_ = kind == "row";
-    if (kind == "progress")
-      show_progress(fmt::format("{}: {}", value.get<std::string>(), work_.names[row_]), row_, work_.names.size());
+    if (kind == "progress") {
+      activity_ = value;
+      show_progress(fmt::format("{}: {}", activity_, work_.names[row_]), row_, work_.names.size());
+    }
     if (kind == "compiled") compile_seconds_.push_back(value);
     if (kind == "running") running_ = value;
     if (kind == "row") finish(value);
     if (kind == "fatal" && value.contains("bad_input")) throw InputError(value["message"]);
     if (kind == "fatal") throw Error(value["message"]);
     if (kind != "fault") return true;
-    if (running_.empty()) finish({{"status", "error"}, {"message", value}});
+    const std::string when = activity_.empty() ? "" : fmt::format("while {}, ", activity_);
+    if (running_.empty()) finish({{"status", "error"}, {"message", when + value.get<std::string>()}});
     else faults_[running_] = value;
     return false;
   }
@@ -167,12 +170,13 @@ class Supervisor {
     work_.finished(row_++, result);
     faults_.clear();
     running_.clear();
+    activity_.clear();
   }
 
   const Supervised& work_;
   size_t row_ = 0;
   Faults faults_;
-  std::string running_;
+  std::string running_, activity_;
   bool finished_cleanly_ = false;
   std::vector<double> compile_seconds_;
 };

@@ -93,8 +93,8 @@ class Kernel {
         WS_UNROLL
         for (int i = 0; i < C.pixels * kPart; ++i) {
           const int pixel = i / kPart, channel = part * kPart + i % kPart;
-          sums[pixel][channel] += weights.v[i % kPart] *
-                                  element_of<C.input, Sum, kVector>(inputs[pixel * C.stride + s * C.dilation], channel);
+          sums[pixel][channel] +=
+              weights.v[i % kPart] * Run<C>::value(inputs[pixel * C.stride + s * C.dilation], channel);
         }
       }
     }

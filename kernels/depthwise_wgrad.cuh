@@ -36,7 +36,7 @@ class WgradKernel {
 
  private:
   using Sum = SumOf<C.input>;
-  using Loaded = typename Run<C>::Loaded;
+  using Loaded = Stored<C.input, C.vector>;
   static constexpr int kRows = rows_at_once(C), kSums = kRows * C.window * C.vector;
   using Sums = Sum[kRows * C.window][C.vector];
 
@@ -71,9 +71,9 @@ class WgradKernel {
       WS_UNROLL
       for (int i = 0; i < kSums; ++i) {
         const int tap = i / C.vector, channel = i % C.vector;
-        const Loaded& input = inputs[tap / C.window][pixel * C.stride + tap % C.window * C.dilation];
-        sums[tap][channel] += element_of<C.input, Sum, C.vector>(outputs[pixel], channel) *
-                              element_of<C.input, Sum, C.vector>(input, channel);
+        const auto& input = inputs[tap / C.window][pixel * C.stride + tap % C.window * C.dilation];
+        sums[tap][channel] +=
+            element_of<C.input, Sum, C.vector>(outputs[pixel], channel) * Run<C>::value(input, channel);
       }
     }
   }

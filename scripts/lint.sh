@@ -37,7 +37,7 @@ emit halo "$conv" hopper:load=halo hopper.cuh load/halo.cuh
 emit wgrad 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 kind=wgrad' hopper:passes=1 hopper.cuh load/wgrad.cuh
 emit mma "$conv" mma:split=2,serial=1 tiled.cuh mma/warp.cuh reduce.cuh packing.cuh folding.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh depthwise_wgrad.cuh
-emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh dots.cuh
+emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh dots.cuh col2im.cuh
 emit groups 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16' groups groups.cuh
 emit groups_tma 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16 epilogue=scale+bias' groups_tma groups_tma.cuh
 emit stem 'conv f16 n=8 c=3 h=32 w=32 k=64 r=3 s=3' stem stem.cuh

@@ -164,6 +164,7 @@ TEST(Supervisor, NamesAKernelThatHangsFaultsOrCrashesAndGoesOn) {
   cli::Supervised work{.names = {"first", "dies outside a kernel", "last"}};
   work.start = [](Observer& observer) {
     return [&observer](size_t row) {
+      observer.progress("trying the peers", 0, 1);
       if (row == 1) raise(SIGKILL);
       Json result;
       for (const std::string kernel : {"hangs", "faults", "crashes", "works"}) {
@@ -188,6 +189,7 @@ TEST(Supervisor, NamesAKernelThatHangsFaultsOrCrashesAndGoesOn) {
                               {"crashes", "the worker process died: Terminated"},
                               {"works", "ran"}}));
   EXPECT_EQ(results[1]["status"], "error");
+  EXPECT_EQ(results[1]["message"], "while trying the peers, the worker process died: Killed");
   EXPECT_EQ(results[2]["hangs"], "ran");
 }
 

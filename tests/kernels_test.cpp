@@ -82,6 +82,21 @@ TEST_P(Kernels, PhasesAbreast) {
   expect_right(even, "hopper:load=halo,tile=64x32x16,teams=2,cluster=2x1,abreast=1");
 }
 
+TEST_P(Kernels, ATransposedConvolutionByCol2im) {
+  for (const char* text :
+       {"f16 n=2 c=3 h=12 w=13 k=32 r=4 s=4 stride=2 pad=1 beta=1 epilogue=bias+residual+tanh",
+        "bf16 n=3 c=2 h=9 w=10 k=24 r=3 s=2 stride=2x3 pad=2:0x1:-1 layout=nchw mode=flip epilogue=bias",
+        "f16 n=2 c=1 w=1000 k=18 s=400 stride=100",  // more phases than could be launched
+        "s8 n=1 c=5 d=4 h=5 w=6 k=16 t=2 r=3 s=3 stride=2x1x2 pad=1", "f64 n=1 c=2 w=9 k=3 s=5 stride=2"})
+    expect_right(fmt::format("conv {} kind=dgrad", text), "col2im=1", 2);
+}
+
+TEST_P(Kernels, ASequenceWhoseWindowReachesFar) {
+  const std::string far = "conv f16 n=2 c=64 w=700 k=32 s=2 dilation=512 pad=512:0";
+  for (const char* pin : {"hopper:load=im2col,cluster=1x1", "hopper:load=im2col,cluster=1x2"}) expect_right(far, pin);
+  expect_right(far + " kind=wgrad", "hopper:load=wgrad");
+}
+
 TEST_P(Kernels, UpsamplingByACopyAndByFolding) {
   const std::string text = "conv bf16 n=2 c=16 h=5 w=6 k=24 r=3 s=3 pad=1 upsample=2 epilogue=bias+residual";
   for (const char* pin : {"hopper:load=halo", "hopper:load=im2col"}) expect_right(text, pin);
@@ -112,6 +127,13 @@ TEST_P(Kernels, DepthwiseWindowsTooWideForRegisters) {
 TEST_P(Kernels, DepthwiseChannelsThatBlocksCannotShareEvenly) {
   for (const char* kind : {"fprop", "wgrad"})
     expect_right(std::string("conv f16 n=2 c=74 k=74 groups=74 h=6 w=7 r=3 s=3 pad=1 kind=") + kind, "direct");
+}
+
+TEST_P(Kernels, SeveralFiltersForEachDepthwiseChannel) {
+  for (const int filters : {2, 3, 6, 16})
+    for (const char* more : {"epilogue=bias", "kind=wgrad", "layout=nchw"})
+      expect_right(fmt::format("conv f16 n=2 c=4 k={} groups=4 h=6 w=7 r=3 s=3 pad=1 {}", 4 * filters, more),
+                   "direct:pixels=2", 3);
 }
 
 TEST_P(Kernels, AFilterGradientOnTheCopyEngine) {

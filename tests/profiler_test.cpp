@@ -140,6 +140,7 @@ TEST(CutlassNames, APlansNameSelectsItAgain) {
       {"gemm f32 m=3 n=3 k=40 batch=9", "direct:sharers=1"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:phases=4"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:abreast=1"},
+      {"conv f16 n=2 c=3 h=28 w=28 k=64 r=3 s=3 stride=2 kind=dgrad", "hopper:col2im=1"},
       {"conv f16 n=2 c=64 w=28 k=64 s=3 groups=64 layout=nchw", "direct"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups_tma"},

@@ -48,6 +48,7 @@ void draw_windows(Problem& p, bool for_hopper) {
       p.groups = between(2, 3), p.c = p.groups * 16 * among({1, 2, 4}), p.k = p.groups * 16 * among({1, 2, 4, 8});
     if (for_hopper && p.kind == Kind::wgrad) p.c = 64 * between(1, 2), p.flip = false;
     if (!for_hopper && one_in(4)) p.groups = p.k = p.c = std::max(extent(80, one_in(2)), 1L);
+    if (p.groups == p.c && one_in(3)) p.k *= between(2, 4);
   }
   const bool strided = one_in(for_hopper && p.kind != Kind::dgrad ? 4 : 2),
              upsampled = p.op == Op::conv && p.kind == Kind::fprop && one_in(4);
@@ -193,6 +194,9 @@ std::optional<Candidate> random_candidate(Request request, const std::string& fa
     if (one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
     if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
       request.pin = request.pin.with("abreast", {1});
+    if (request.problem.kind == Kind::dgrad && one_in(4))
+      request.pin =
+          request.pin.without("phases").without("abreast").without("load").without("patch").with("col2im", {1});
     try {
       return propose(request).candidates.front();
     } catch (const InputError&) {

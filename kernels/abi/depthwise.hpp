@@ -11,6 +11,7 @@ struct Config {
   int window = 1, stride = 1, dilation = 1;  ///< along w
   int rows = 0;                              ///< of a small window, which is compiled in; else 0
   bool in_parts = false;  ///< a row is too wide for registers, so each `window` taps of it count as a row of their own
+  int repeat = 1;         ///< neighbours in a vector of results that read the same channel of the image
   ResultForm result;
 };
 
@@ -22,7 +23,8 @@ WS_INLINE constexpr i64 inputs_of(const Config& c) { return span_of<i64>(c.pixel
 
 /// A piece is a run of pixels.
 struct RunWindows : Windows {
-  Divisor parts;  ///< of a row of the window
+  Divisor parts;    ///< of a row of the window
+  Divisor filters;  ///< for each of the image's channels
 };
 
 /// A block keeps the filters of `lanes` vectors of channels, and takes as many runs of pixels at a time as its

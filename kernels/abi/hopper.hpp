@@ -38,7 +38,7 @@ struct Config {
   int staging = 0;                            ///< boxes of the result that a warp can hold in shared memory
   int resident = 1;                           ///< blocks that fit on a multiprocessor
   bool a_along_m = false, b_along_n = false;  ///< the contiguous axis, when it is not k
-  bool volume = false;                        ///< im2col over three axes
+  int axes = 2;                               ///< that im2col walks
   int patch_w = 0, window_h = 0, window_w = 0, dilation_h = 0, dilation_w = 0;  ///< halo only
   Chain chain;
   bool grouped = false;  ///< a tile's columns say which of the image's channels it reads

@@ -50,7 +50,7 @@ class Im2colLoader {
   }
 
  private:
-  static constexpr int kAxes = C.volume ? 3 : 2, kRows = C.tile_m / C.cluster_n;
+  static constexpr int kAxes = C.axes, kRows = C.tile_m / C.cluster_n;
 
   const Params& p_;
   Place<C> place_;

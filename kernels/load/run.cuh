@@ -21,7 +21,7 @@ template <Config C>
 class Run {
  public:
   static constexpr int kSpan = int(inputs_of(C));
-  using Loaded = Stored<C.input, C.vector>;
+  using Loaded = Stored<C.input, C.vector / C.repeat>;
   using Row = Loaded[kSpan];
 
   int line, first_pixel;  ///< which row of all the outputs it is in, and where
@@ -32,10 +32,16 @@ class Run {
     first_pixel = w.pieces.pop(line) * C.pixels;
     place[0] = line, place[2] = h.pieces.pop(place[0]), place[1] = d.pieces.pop(place[0]);
     z_ = place[1] * d.stride + d.origin, y_ = place[2] * h.stride + h.origin, x_ = first_pixel * C.stride + w.origin;
-    corner_ = windows.x + place[0] * windows.image_stride + channel * windows.x_channel_stride + x_ * w.x_stride;
+    corner_ = windows.x + place[0] * windows.image_stride +
+              windows.filters.quotient(channel) * windows.x_channel_stride + x_ * w.x_stride;
   }
 
   WS_DEVICE bool has(int pixel) const { return first_pixel + pixel < windows_.axes[2].outputs; }
+
+  /// What the vector's `channel`th result reads of an input.
+  WS_DEVICE static SumOf<C.input> value(const Loaded& input, int channel) {
+    return element_of<C.input, SumOf<C.input>, C.vector / C.repeat>(input, channel / C.repeat);
+  }
 
   /// Leaves what falls in the padding as it is.
   WS_DEVICE void load(Row& inputs, int row) const {

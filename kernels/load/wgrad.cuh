@@ -45,7 +45,7 @@ class WgradLoader {
   WS_DEVICE void advance() { k_ += C.tile_k; }
 
  private:
-  static constexpr int kAxes = C.volume ? 3 : 2, kPanels = C.tile_m / 64;
+  static constexpr int kAxes = C.axes, kPanels = C.tile_m / 64;
 
   const Params& p_;
   Place<C> place_;

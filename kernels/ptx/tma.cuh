@@ -5,6 +5,13 @@
 #define WS_TMA_LOAD(rank) "cp.async.bulk.tensor." rank ".shared::cluster.global"
 #define WS_TMA_SIGNAL ".mbarrier::complete_tx::bytes"
 #define WS_TMA_MULTICAST WS_TMA_SIGNAL ".multicast::cluster"
+#define WS_TMA_IM2COL(rank, mask)                                                                                   \
+  if constexpr (Multicast) {                                                                                        \
+    asm volatile(WS_TMA_LOAD(rank) ".im2col" WS_TMA_MULTICAST WS_ADDRESSES ", " mask ";" ::WS_OPERANDS, "h"(blocks) \
+                 : "memory");                                                                                       \
+  } else {                                                                                                          \
+    asm volatile(WS_TMA_LOAD(rank) ".im2col" WS_TMA_SIGNAL WS_ADDRESSES ";" ::WS_OPERANDS : "memory");              \
+  }
 
 namespace ws::ptx {
 
@@ -37,33 +44,32 @@ WS_DEVICE void load_box(u32 to, const TensorMap& map, u32 barrier, const int (&a
 
 /// Loads one filter tap for a run of output pixels, starting from the input pixel `at`; `tap` is added to each.
 template <bool Multicast = false>
+WS_DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[3], const u16 (&tap)[1],
+                           u16 blocks = 0) {
+#define WS_OPERANDS "r"(to), "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap[0])
+#define WS_ADDRESSES " [%0], [%1, {%3, %4, %5}], [%2], {%6}"
+  WS_TMA_IM2COL("3d", "%7")
+#undef WS_OPERANDS
+#undef WS_ADDRESSES
+}
+template <bool Multicast = false>
 WS_DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[4], const u16 (&tap)[2],
                            u16 blocks = 0) {
 #define WS_OPERANDS \
   "r"(to), "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(tap[0]), "h"(tap[1])
 #define WS_ADDRESSES " [%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}"
-  if constexpr (Multicast) {
-    asm volatile(WS_TMA_LOAD("4d") ".im2col" WS_TMA_MULTICAST WS_ADDRESSES ", %9;" ::WS_OPERANDS, "h"(blocks)
-                 : "memory");
-  } else {
-    asm volatile(WS_TMA_LOAD("4d") ".im2col" WS_TMA_SIGNAL WS_ADDRESSES ";" ::WS_OPERANDS : "memory");
-  }
+  WS_TMA_IM2COL("4d", "%9")
 #undef WS_OPERANDS
 #undef WS_ADDRESSES
 }
 template <bool Multicast = false>
 WS_DEVICE void load_im2col(u32 to, const TensorMap& map, u32 barrier, const int (&at)[5], const u16 (&tap)[3],
-                           u16 blocks = 0) {
+                           u16 blocks = 0){
 #define WS_OPERANDS                                                                                          \
   "r"(to), "l"(&map), "r"(barrier), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"(tap[0]), \
       "h"(tap[1]), "h"(tap[2])
 #define WS_ADDRESSES " [%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}"
-  if constexpr (Multicast) {
-    asm volatile(WS_TMA_LOAD("5d") ".im2col" WS_TMA_MULTICAST WS_ADDRESSES ", %11;" ::WS_OPERANDS, "h"(blocks)
-                 : "memory");
-  } else {
-    asm volatile(WS_TMA_LOAD("5d") ".im2col" WS_TMA_SIGNAL WS_ADDRESSES ";" ::WS_OPERANDS : "memory");
-  }
+    WS_TMA_IM2COL("5d", "%11")
 #undef WS_OPERANDS
 #undef WS_ADDRESSES
 }

@@ -106,6 +106,15 @@ struct Recipe {
   std::vector<Pass> passes;
   size_t workspace_bytes = 0;
   size_t main_pass = 0;  ///< others pack its operands, or finish its sums
+
+  /// Points the passes at other operands. `move(slot)` may change the slot, and gives the bytes to add to its address.
+  template <class Move>
+  void relocate(const Move& move) {
+    for (Pass& pass : passes) {
+      for (Pass::Map& map : pass.maps) map.spec.base += move(map.slot);
+      for (Pass::Pointer& pointer : pass.pointers) add_to_address(&pass.arguments[pointer.offset], move(pointer.slot));
+    }
+  }
 };
 
 }  // namespace ws

@@ -4,6 +4,7 @@
 
 #include "core/operands.hpp"
 #include "core/problem_text.hpp"
+#include "families/col2im.hpp"
 #include "families/phases/phases.hpp"
 
 namespace ws {
@@ -31,17 +32,13 @@ Proposal ask_all(const Request& request) {
   return all;
 }
 
-}  // namespace
+void merge(Proposal& all, Proposal more) {
+  std::ranges::move(more.candidates, std::back_inserter(all.candidates));
+  std::ranges::move(more.refusals, std::back_inserter(all.refusals));
+  sort_by_cost(all.candidates);
+}
 
-Proposal offers(const Request& request) {
-  const std::string& pinned = request.pin.family();
-  const bool empty = find_operand(all_operands(request.problem), kOut)->elements() == 0;
-  std::vector<std::string_view> names;
-  names.reserve(kFamilies.size());
-  for (const Family* family : kFamilies) names.push_back(family->name);
-  if (!pinned.empty() && !(empty && pinned == kNoKernel)) parse_word("kernel family", pinned, names);
-  if (empty) return {.candidates = {{std::string(kNoKernel), 0, [] { return Recipe{}; }}}};
-
+Proposal whole_or_in_phases(const Request& request) {
   const i64 phases = phase_count(request.problem);
   if (const int asked = request.pin.get("phases", 1); asked != 1 && asked != phases)
     return {.refusals = {fmt::format(
@@ -56,10 +53,25 @@ Proposal offers(const Request& request) {
 
   for (Candidate& candidate : all.candidates) candidate.name += ",phases=1";
   if (request.pin.get("phases", int(phases)) == 1) return all;
-  const Proposal phased = propose_phases(request, ask_all);
-  all.candidates.insert(all.candidates.end(), phased.candidates.begin(), phased.candidates.end());
-  all.refusals.insert(all.refusals.end(), phased.refusals.begin(), phased.refusals.end());
-  sort_by_cost(all.candidates);
+  merge(all, propose_phases(request, ask_all));
+  return all;
+}
+
+}  // namespace
+
+Proposal offers(const Request& request) {
+  const std::string& pinned = request.pin.family();
+  const bool empty = find_operand(all_operands(request.problem), kOut)->elements() == 0;
+  std::vector<std::string_view> names;
+  names.reserve(kFamilies.size());
+  for (const Family* family : kFamilies) names.push_back(family->name);
+  if (!pinned.empty() && !(empty && pinned == kNoKernel)) parse_word("kernel family", pinned, names);
+  if (empty) return {.candidates = {{std::string(kNoKernel), 0, [] { return Recipe{}; }}}};
+
+  if (request.pin.has("col2im")) return propose_col2im(request, ask_all);
+  Proposal all = whole_or_in_phases(request);
+  // A name without the field must not come to mean a kernel with it.
+  if (suits_col2im(request.problem) && request.pin.text().empty()) merge(all, propose_col2im(request, ask_all));
   return all;
 }
 

@@ -34,6 +34,9 @@ struct Proposal {
   std::vector<std::string> refusals;  ///< of a family, or of one of its loaders
 };
 
+/// Gives the candidates for a problem that is a part of another.
+using Ask = std::function<Proposal(const Request&)>;
+
 struct Family {
   std::string_view name;
   std::string_view fields;  ///< of its kernels' names, separated by spaces

@@ -56,16 +56,16 @@ class Pin {
 
   // In the order in which names list them.
   // clang-format off
-  static constexpr std::array<Field, 19> kFields{{
+  static constexpr std::array<Field, 20> kFields{{
       {"load", "halo"}, {"tile", "128x128x64"}, {"patch", "8x16"}, {"warps", "2x2x1"}, {"teams", "2"},
       {"cluster", "2x1"}, {"stages", "4"}, {"staging", "2"}, {"resident", "1"}, {"instruction", "16x8x16"},
       {"alignment", "8"}, {"sharers", "4"}, {"pixels", "4"}, {"swizzle", "8"}, {"split", "1"}, {"serial", "1"},
-      {"passes", "2"}, {"phases", "4"}, {"abreast", "1"}}};
+      {"passes", "2"}, {"phases", "4"}, {"abreast", "1"}, {"col2im", "1"}}};
   // clang-format on
 
   /// Unrolled, so that the compiler looks a literal up: planning reads thousands of fields.
   [[gnu::always_inline]] static size_t index_of(std::string_view field) {
-#pragma GCC unroll 19
+#pragma GCC unroll 20
     for (size_t i = 0; i < kFields.size(); ++i)
       if (kFields[i].name == field) return i;
     return index_or_throw(field);

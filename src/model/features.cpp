@@ -85,9 +85,10 @@ struct Cover {
     const Problem& p = b.problem;
     const Product& product = b.product;
     m = double(product.m), n = double(product.n), k = double(product.k), batch = double(product.batch);
+    if (kernel.has("col2im")) m /= step_of(p), n *= taps_of(p), k /= taps_of(p);
     const int load = kernel.get("load", -1);
     if (!kernel.has("alignment") && load != 0) n *= std::exchange(batch, 1);  // groups lie side by side
-    if (load == 0 && p.op == Op::conv && !p.channels_last && p.kind != Kind::wgrad && p.n > 0)
+    if (load == 0 && !kernel.has("col2im") && p.op == Op::conv && !p.channels_last && p.kind != Kind::wgrad && p.n > 0)
       m = std::exchange(n, m / double(p.n)), batch *= double(p.n);  // filters by pixels, for each image
     const double phases = kernel.get("phases", 1), tile_k = kernel.get("tile", 1, 2);
     m /= phases, k /= phases;
@@ -150,6 +151,7 @@ void describe_candidate(const Basis& b, double cost_us, const Pin& kernel, const
   add("is_by_hand", kernel.get("passes", 0) == 1);
   add("phases", field("phases"));
   add("is_abreast", kernel.has("abreast"));
+  add("is_col2im", kernel.has("col2im"));
   add("vector", field("alignment"));
   add("pixels", field("pixels"));
   add("sharers", field("sharers"));

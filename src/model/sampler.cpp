@@ -133,13 +133,14 @@ class Sampler {
     p.c = width(usual / 4, usual * 3), p.k = chance(window == 1 ? 0.1 : 0.5) ? p.c : width(usual / 4, usual * 3);
     if (chance(0.04)) p.k = spread(1, 24);
     use(p);
-    if (chance(0.07)) transpose(p);
+    if (chance(0.08)) transpose(p);
   }
 
   /// A decoder's layer, whose window is once or twice its stride.
   void transpose(Problem& p) {
     const i64 stride = p.rank == 1 ? among<i64>({2, 4, 8}) : 2, overlap = among<i64>({0, stride / 2});
     p.dtype = Type::f16, p.kind = Kind::dgrad, p.channels_last = true, p.fast_math = false;
+    if (chance(0.2)) p.c = spread(1, 24);
     p.epilogue = parse_epilogue("bias+relu");
     for (int i = 3 - p.rank; i < 3; ++i) {
       Axis& a =

@@ -17,8 +17,9 @@ struct Cut {
 
   Cut(const Product& product, const Config& c, const Target& target) : taps(rows_of(product, c) * c.window) {
     const i64 vectors = product.n / c.vector, lane_bytes = taps * c.vector * bytes_of(sum_type(c.input));
-    lanes = lanes_for(vectors, target.shared_per_block / 4 / lane_bytes);
     runs = patch_count(product, 1, c.pixels);
+    lanes = lanes_for(
+        vectors, std::min(target.shared_per_block / 4 / lane_bytes, is_planar(product) ? kThreads / runs : kThreads));
     shared_bytes = lanes * lane_bytes;
     across = ceil_div(vectors, lanes);
     blocks = across * ceil_div(runs, kThreads / lanes);
@@ -64,8 +65,7 @@ Recipe make_recipe(const Product& product, const Config& c, const Target& target
                                  .runs_per_block = int(kThreads / cut.lanes),
                                  .runs = int(cut.runs),
                                  .runs_at_once = int(down * (kThreads / cut.lanes))};
-  bind_windows(pass, args.windows, product, 1, c.pixels);
-  args.windows.parts = Divisor::of(parts_of(product, c));
+  bind_runs(pass, product, c);
   bind_result(pass, args.result, product, c.result);
   return {{pass.finish(text_of(c, "depthwise", "Kernel", kThreads).source(),
                        {across * down, kThreads, 1, int(cut.shared_bytes)})}};
@@ -75,7 +75,7 @@ Proposal propose_sliding(const Request& request) {
   if (Refusal refusal = refuse_sliding(request)) return {.refusals = {*refusal}};
   const auto product = std::make_shared<const Product>(with_groups_as_columns(lower_to_product(request.problem)));
   const auto make = product->input == Type::f64 ? make_recipe<double> : make_recipe<float>;
-  const int widest = form_of_result(*product, image_vector(*product)).vector;
+  const int widest = form_of_result(*product, readable_vector(*product)).vector;
   return propose_runs(request, *product, widest, [&](Config config, const std::string& name, Proposal& proposal) {
     config.result = form_of_result(*product, config.vector);
     Refusal refusal = refuse(*product, config, request.target);
@@ -94,6 +94,16 @@ i64 lanes_for(i64 vectors, i64 most) {
     if (vectors % lanes == 0) return lanes;
   // Fewer would waste most of each line of memory, so some of the last block's go idle instead.
   return ceil_div(vectors, ceil_div(vectors, std::min(most, 32L)));
+}
+
+bool is_planar(const Product& product) {
+  const i64 pixel_stride = product.slides[2].pixel_stride;
+  return pixel_stride == bytes_of(product.input) && product.taps().strides[3] > pixel_stride;
+}
+
+int readable_vector(const Product& product) {
+  const i64 filters = product.n / product.groups, even = filters & -filters;
+  return int(std::min(filters == even ? filters * image_vector(product) : even, 16L));
 }
 
 i64 parts_of(const Product& product, const Config& c) { return ceil_div<i64>(product.slides[2].taps, c.window); }
@@ -117,9 +127,9 @@ KernelText text_of(const Config& c, std::string_view file, std::string_view kern
           .includes = {fmt::format("{}.cuh", file)},
           .space = "depthwise",
           .config = fmt::format(".input = {}, .pixels = {}, .vector = {}, .window = {}, .stride = {}, .dilation = {},\n"
-                                "    .rows = {}, .in_parts = {}, .result = {}",
+                                "    .rows = {}, .in_parts = {}, .repeat = {}, .result = {}",
                                 spell(c.input), c.pixels, c.vector, c.window, c.stride, c.dilation, c.rows, c.in_parts,
-                                spell(c.result)),
+                                c.repeat, spell(c.result)),
           .kernel = fmt::format("{}<kConfig>", kernel),
           .threads = threads};
 }
@@ -141,6 +151,7 @@ Proposal propose_runs(const Request& request, const Product& product, int most_c
   for (const int alignment : request.pin.choices("alignment", {widest, widest / 2, std::max(widest / 4, 1)})) {
     const int vector = std::min(alignment, most_channels);
     if (std::exchange(config.vector, vector) == vector) continue;
+    config.repeat = int(std::min<i64>(vector, product.n / product.groups));
     for (const int pixels : request.pin.choices("pixels", {1, 2, 4, 7, 8})) {
       config.pixels = pixels;
       refusal = offer(config, fmt::format("direct:alignment={},pixels={}", alignment, pixels), proposal);
@@ -153,8 +164,8 @@ Proposal propose_runs(const Request& request, const Product& product, int most_c
 
 Proposal propose(const Request& request) {
   const Problem& p = request.problem;
-  if (p.groups != p.c || p.groups != p.k)
-    return {.refusals = {"takes pooling, tiny matrices and depthwise convolution (groups = c = k)"}};
+  if (p.groups != p.c || (p.k != p.c && (p.groups == 1 || p.kind == Kind::dgrad)))
+    return {.refusals = {"takes pooling, tiny matrices and depthwise convolution (groups = c, and for dgrad = k)"}};
   return p.kind == Kind::wgrad ? propose_wgrad(request) : propose_sliding(request);
 }
 

@@ -4,15 +4,29 @@
 #include "families/family.hpp"
 #include "families/product.hpp"
 #include "families/spelling.hpp"
+#include "families/windows.hpp"
 
 namespace ws::depthwise {
 
 /// The vectors of channels that a block takes: no more than `most` if that can be.
 i64 lanes_for(i64 vectors, i64 most);
 
+/// Whether the image's neighbours in memory are pixels, as in NCHW. Neighbouring threads should then take those.
+bool is_planar(const Product& product);
+/// The most neighbouring results whose inputs a thread can load in one access.
+int readable_vector(const Product& product);
+
 /// The parts of one row of the window, and of them all.
 i64 parts_of(const Product& product, const Config& config);
 i64 rows_of(const Product& product, const Config& config);
+
+template <class Arguments>
+void bind_runs(PassBuilder<Arguments>& pass, const Product& product, const Config& config) {
+  RunWindows& windows = pass.arguments.windows;
+  bind_windows(pass, windows, product, 1, config.pixels);
+  windows.parts = Divisor::of(parts_of(product, config)), windows.filters = Divisor::of(product.n / product.groups);
+  windows.group_stride /= windows.filters.value;  // each filter counts as a group
+}
 
 /// `registers_of` is asked only about a run of a modest size.
 Refusal refuse_run(const Product& product, const Config& config, i64 (*registers_of)(const Config&));

@@ -27,7 +27,7 @@ struct Crews {
       : runs(patch_count(product, 1, c.pixels)),
         shared_bytes(kWgradThreads * sums_of(c) * bytes_of(sum_type(c.input))) {
     const i64 vectors = product.n / c.vector, row_shares = rows_of(product, c) / rows_at_once(c);
-    lanes = lanes_for(vectors, kWgradThreads / row_shares);
+    lanes = lanes_for(vectors, is_planar(product) ? 1 : kWgradThreads / row_shares);
     size = lanes * row_shares, count = kWgradThreads / size, blocks_across = ceil_div(vectors, lanes);
   }
 };
@@ -66,8 +66,7 @@ Pass wgrad_pass(const Product& product, Config c, i64 slices, bool flipped) {
                                  .runs_per_slice = int(ceil_div(crews.runs, slices)),
                                  .flipped = flipped};
   std::ranges::copy(product.b.depth.strides, args.y_strides);
-  bind_windows(pass, args.windows, product, 1, c.pixels);
-  args.windows.parts = Divisor::of(parts_of(product, c));
+  bind_runs(pass, product, c);
   bind_result(pass, args.result, product, c.result);
   return pass.finish(text_of(c, "depthwise_wgrad", "WgradKernel", kWgradThreads).source(),
                      {crews.blocks_across * slices, kWgradThreads, 1, int(crews.shared_bytes)});
@@ -76,10 +75,10 @@ Pass wgrad_pass(const Product& product, Config c, i64 slices, bool flipped) {
 /// The most channels that both images let a thread load at once.
 int common_vector(const Product& product) {
   const int element = bytes_of(product.input);
-  Alignment alignment(product.b.batch_stride == element ? product.align : element);
+  Alignment alignment(product.b.outer.strides[3] == element ? product.align : element);
   alignment.add(product.n * element);
   alignment.add(product.b.depth);
-  return std::min({16 / element, alignment.elements(element), image_vector(product)});
+  return std::min({16 / element, alignment.elements(element), readable_vector(product)});
 }
 
 }  // namespace

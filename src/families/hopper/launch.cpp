@@ -27,11 +27,11 @@ KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".load = Load::{}, .input = {}, .tile_m = {}, .tile_n = {}, .tile_k = {}, .warps = {}, .teams = {},\n"
       "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
-      "    .a_along_m = {}, .b_along_n = {}, .volume = {},\n"
+      "    .a_along_m = {}, .b_along_n = {}, .axes = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
       "    .chain = {},\n    .grouped = {}, .by_hand = {{{}, {}, {}}}, .abreast = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.teams, c.cluster_m, c.cluster_n, c.stages,
-      c.staging, c.resident, c.a_along_m, c.b_along_n, c.volume, c.patch_w, c.window_h, c.window_w, c.dilation_h,
+      c.staging, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w, c.dilation_h,
       c.dilation_w, spell(c.chain), c.grouped, c.by_hand.vector, c.by_hand.along_rows, c.by_hand.flat, c.abreast);
   constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
   return KernelText{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),

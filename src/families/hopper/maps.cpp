@@ -36,11 +36,6 @@ Stack b_stack(const Product& product, Load load) {
           bytes_of(product.input)};
 }
 
-bool is_volume(const Product& product) {
-  const Slide& d = product.slides[0];
-  return d.size > 1 || d.outputs > 1 || d.taps > 1 || d.origin != 0;
-}
-
 Dims sheet_dims(const Product& product, const Sheet& sheet, Load load, i64 slices) {
   if (load == Load::halo) return pixel_dims(product, sheet);
   return {{product.n, sheet.column_stride}, flat(sheet.rows), {product.batch * slices, sheet.batch_stride}};
@@ -49,8 +44,8 @@ Dims sheet_dims(const Product& product, const Sheet& sheet, Load load, i64 slice
 /// The last position from which a window starts, relative to the image's last.
 i64 upper_corner(const Slide& s) { return s.origin + (s.outputs - 1) * s.stride - (s.size - 1); }
 
-Refusal refuse_im2col(const Product& product) {
-  const i64 range = is_volume(product) ? 16 : 128;
+Refusal refuse_im2col(const Product& product, int axes) {
+  const i64 range = axes == 3 ? 16 : axes == 2 ? 128 : 32768;
   for (const Slide& s : product.slides) {
     if (s.stride > 8) return fmt::format("TMA's im2col mode steps at most 8 pixels; the stride is {}", s.stride);
     if (std::min(s.origin, upper_corner(s)) < -range || std::max(s.origin, upper_corner(s)) >= range)
@@ -62,6 +57,13 @@ Refusal refuse_im2col(const Product& product) {
                          (s.taps - 1) * s.dilation + 1);
   }
   return std::nullopt;
+}
+
+/// The fewer they are, the further a window may reach. A sequence that can takes two, and so shares images' kernels.
+int im2col_axes(const Product& product) {
+  const auto is_used = [](const Slide& s) { return s.size > 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0; };
+  if (is_used(product.slides[0])) return 3;
+  return is_used(product.slides[1]) || !refuse_im2col(product, 2) ? 2 : 1;
 }
 
 Refusal refuse_halo(const Product& product) {
@@ -93,7 +95,7 @@ Refusal refuse_image(const Product& product, Load load) {
   for (const Slide& slide : product.slides)
     if (slide.size == 0) return "the image is empty";
   const Product seen = upsampled(product);
-  return load == Load::halo ? refuse_halo(seen) : refuse_im2col(seen);
+  return load == Load::halo ? refuse_halo(seen) : refuse_im2col(seen, im2col_axes(seen));
 }
 
 Refusal refuse_matrix(const Product& product) {
@@ -216,7 +218,7 @@ Config config_for(const Product& product, Load load) {
   Config config{.load = load, .input = product.input, .chain = product.chain, .grouped = product.groups > 1};
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(product, product.a).along_outer());
   config.b_along_n = b_stack(product, load).along_outer();
-  config.volume = (load == Load::im2col || load == Load::wgrad) && is_volume(product);
+  if (load == Load::im2col || load == Load::wgrad) config.axes = im2col_axes(product);
   if (load == Load::halo) {
     const Slide &h = product.slides[1], &w = product.slides[2];
     config.window_h = int(h.taps), config.dilation_h = h.taps > 1 ? int(h.dilation) : 1;
@@ -238,7 +240,7 @@ MapSpec map_of_a(const Product& product, const Config& config) {
   if (config.load == Load::halo)
     return spec_of(image_dims(product, 3), bytes_of(product.input),
                    {config.tile_k, layout.halo_w, layout.halo_h, 1, 1});
-  const int axes = config.volume ? 3 : 2;
+  const int axes = config.axes;
   MapSpec spec =
       spec_of(image_dims(product, axes), bytes_of(product.input),
               config.load == Load::wgrad ? std::array<int, 5>{64, config.tile_k / config.cluster_n}

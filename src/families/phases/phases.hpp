@@ -20,9 +20,6 @@ i64 phase_count(const Problem& problem);
 /// The heaviest first.
 std::vector<Phase> phases_of(const Problem& whole);
 
-/// Gives the candidates for one phase.
-using Ask = std::function<Proposal(const Request&)>;
-
 /// Each is named for the kernel of the heaviest phase.
 Proposal propose_phases(const Request& request, const Ask& ask);
 

@@ -29,16 +29,12 @@ using Rank = std::vector<Part>;
 Recipe relocated(const Part& part, size_t base) {
   const Phase& phase = *part.phase;
   Recipe recipe = part.candidate.recipe();
-  const auto move = [&](Slot& slot) {
+  recipe.relocate([&](Slot& slot) {
     if (slot == kWorkspace) return i64(base + phase.folded_bytes);
     if (slot != kSecond || !phase.fold) return phase.offsets[slot];
     slot = kWorkspace;
     return i64(base);
-  };
-  for (Pass& pass : recipe.passes) {
-    for (Pass::Map& map : pass.maps) map.spec.base += move(map.slot);
-    for (Pass::Pointer& pointer : pass.pointers) add_to_address(&pass.arguments[pointer.offset], move(pointer.slot));
-  }
+  });
   if (phase.fold) {
     Pass& fold = *recipe.passes.insert(recipe.passes.begin(), *phase.fold);
     for (const Pass::Pointer& pointer : fold.pointers)
