@@ -122,6 +122,7 @@ Proposal propose_col2im(const Request& request, const Ask& ask) {
   const size_t bytes = round_up<size_t>(size_t(sums->bytes), 1024);
 
   Proposal proposal = ask({sums->gemm, request.target, request.pin.without("col2im"), cap - bytes});
+  if (!proposal.candidates.empty()) proposal.refusals.clear();  // they are about a product that the user never named
   for (std::string& refusal : proposal.refusals) refusal.insert(0, "with col2im, ");
   keep_cheapest(proposal.candidates, 8, 1.5);
   for (Candidate& candidate : proposal.candidates) {

@@ -168,6 +168,7 @@ class Sampler {
     if (chance(0.08)) use(p);
     else if (chance(0.15)) p.kind = Kind::wgrad;
     else p.epilogue = parse_epilogue("bias+relu");
+    if (chance(0.05)) p.k *= 2;
   }
 
   /// Mostly global, since only a large window leaves a choice of kernels.
