@@ -115,11 +115,11 @@ Proposal propose_col2im(const Request& request, const Ask& ask) {
   const std::optional<col2im::Sums> found = col2im::sums_of(p);
   if (!found) return {.refusals = {"col2im=1 needs y's pixels, and a filter's taps and channels, evenly spaced"}};
   const size_t cap = std::min(request.max_workspace, modest_workspace(bytes_moved(p)));
-  if (found->bytes > double(cap / 1024 * 1024))
+  if (found->bytes > double(cap - cap % 1024))
     return {
         .refusals = {fmt::format("col2im=1 needs {:.0f} bytes of workspace, over the cap of {}", found->bytes, cap)}};
   const auto sums = std::make_shared<const col2im::Sums>(*found);
-  const size_t bytes = round_up<size_t>(size_t(sums->bytes), 1024);
+  const auto bytes = round_up<size_t>(size_t(sums->bytes), 1024);
 
   Proposal proposal = ask({sums->gemm, request.target, request.pin.without("col2im"), cap - bytes});
   if (!proposal.candidates.empty()) proposal.refusals.clear();  // they are about a product that the user never named

@@ -49,7 +49,7 @@ Recipe recipe_of(const Rank& rank, const Target& target) {
   Recipe whole;
   std::vector<Pass> mains, after;
   for (const Part& part : rank) {
-    const size_t base = round_up<size_t>(whole.workspace_bytes, 1024);
+    const auto base = round_up<size_t>(whole.workspace_bytes, 1024);
     Recipe recipe = relocated(part, base);
     for (size_t i = 0; i < recipe.passes.size(); ++i)
       (i < recipe.main_pass    ? whole.passes
