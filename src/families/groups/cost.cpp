@@ -53,7 +53,8 @@ double tma_us(const Product& product, const Config& c, const Cut& cut, const Tar
 
 int registers(const Config& c, const Target& target) {
   const Layout layout(c);
-  if (c.tma) return round_up(4 * layout.rows + layout.terms * c.window[1] + 29 + c.result.chain.size, 8);
+  const int addresses = layout.terms > 32 ? layout.terms / 2 : 0;  // of a wide window's pairs of terms
+  if (c.tma) return round_up(4 * layout.rows + layout.terms * c.window[1] + addresses + 29 + c.result.chain.size, 8);
   const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16, spare = target.sm >= 100 ? 32 : 0;
   return spare + round_up(std::max(4 * layout.rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);
 }
