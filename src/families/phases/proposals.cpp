@@ -51,11 +51,10 @@ Recipe recipe_of(const Rank& rank, const Target& target) {
   for (const Part& part : rank) {
     const auto base = round_up<size_t>(whole.workspace_bytes, 1024);
     Recipe recipe = relocated(part, base);
-    for (size_t i = 0; i < recipe.passes.size(); ++i)
-      (i < recipe.main_pass    ? whole.passes
-       : i == recipe.main_pass ? mains
-                               : after)
-          .push_back(std::move(recipe.passes[i]));
+    const auto main = recipe.passes.begin() + long(recipe.main_pass);
+    std::move(recipe.passes.begin(), main, std::back_inserter(whole.passes));
+    mains.push_back(std::move(*main));
+    std::move(main + 1, recipe.passes.end(), std::back_inserter(after));
     if (recipe.workspace_bytes > 0) whole.workspace_bytes = base + recipe.workspace_bytes;
   }
   whole.main_pass = whole.passes.size();
