@@ -84,18 +84,18 @@ Pass adding_pass(const Problem& p, const Sums& sums) {
   return pass.finish(text.source(), {ceil_div(args.count, kThreads), kThreads});
 }
 
-double outputs_of(const Problem& p) {
+double result_size(const Problem& p) {
   return double(p.n * p.c) * double(p.axes[0].size) * double(p.axes[1].size) * double(p.axes[2].size);
 }
 
 double adding_us(const Problem& p, const Sums& sums, const Target& target) {
-  const double instructions = 130 * outputs_of(p) + 10 * sums.bytes / bytes_of(sums.gemm.out);
+  const double instructions = 130 * result_size(p) + 10 * sums.bytes / bytes_of(sums.gemm.out);
   return 1.5 + std::max(1e-3 * instructions / (100 * target.multiprocessors * target.sustained_ghz()),
-                        1e-3 * (sums.bytes + outputs_of(p) * bytes_of(p.out)) / target.sustained_gbps());
+                        1e-3 * (sums.bytes + result_size(p) * bytes_of(p.out)) / target.sustained_gbps());
 }
 
 bool is_legal(const Problem& p) {
-  return p.op == Op::conv && p.kind == Kind::dgrad && p.groups == 1 && p.flops() > 0 && outputs_of(p) <= kMaxIndex &&
+  return p.op == Op::conv && p.kind == Kind::dgrad && p.groups == 1 && p.flops() > 0 && result_size(p) <= kMaxIndex &&
          double(p.c) * double(p.terms()) / double(p.k) <= kMaxSize &&
          std::ranges::all_of(p.axes, [](const ws::Axis& a) { return a.reach() == a.window; });
 }
