@@ -109,12 +109,15 @@ void draw_epilogue(Problem& p) {
   for (i64 count = p.kind() == Kind::wgrad ? 0 : between(0, 5); count > 0; --count) {
     const StepInfo& step = all_steps()[between(0, i64(all_steps().size()) - 1)];
     if ((step.per == Per::row && !p.gemm()) || step.code == OpCode::moments) continue;
+    const auto reads_saved = [](const EpilogueStep& other) { return other.info->code == OpCode::derivative; };
+    if (step.code == OpCode::derivative && (one_in(2) || std::ranges::any_of(p.epilogue, reads_saved))) continue;
     // Steps with tensors are what kernels differ in, so they come more often.
     if (has_tensor(step.code) || !one_in(3)) p.epilogue.push_back({&step, {number(), number()}});
   }
-  const bool has_images = p.norm() ? p.norm()->moments == Norm::Moments::none && p.norm()->pixels() > 0
-                                   : p.conv() && p.kind() != Kind::wgrad;
-  if (has_images && one_in(4)) p.epilogue.push_back(parse_epilogue("moments")[0]);
+  const bool has_key = p.norm() && p.norm()->moments != Norm::Moments::none;
+  if (has_key || p.kind() == Kind::wgrad || find_operand(all_operands(p), kOut)->elements() == 0 || !one_in(4)) return;
+  const std::string measure = among({"moments", "moments", "sums", "joint_moments"});
+  p.epilogue.push_back(parse_epilogue((one_in(3) ? "batch_" : "") + measure)[0]);
 }
 
 /// Gaps after some axes; for inputs, now and then a broadcast.
@@ -165,7 +168,8 @@ std::string random_norm_pin(const Norm& op) {
   std::string pin = fmt::format("norm:alignment={}", among({8, 8, 8, 4, 1}));
   if (one_in(4)) return pin;
   if (op.is_per_pixel()) return fmt::format("{},sharers={}", pin, 1 << between(0, 8));
-  const i64 passes = between(1, 3), sharers = one_in(8) ? between(13, 64) : between(1, 12);
+  const i64 passes = op.moments == Norm::Moments::given ? 1 : between(1, 3),
+            sharers = one_in(8) ? between(13, 64) : between(1, 12);
   if (passes == 1 && op.moments != Norm::Moments::given) return fmt::format("{},sharers={},passes=1", pin, sharers);
   return fmt::format("{},sharers={},pixels={},passes={}{}", pin, sharers, between(1, 12), passes,
                      op.moments == Norm::Moments::given ? "" : fmt::format(",split={}", between(1, 9)));
@@ -240,7 +244,9 @@ Problem random_norm_problem() {
   if (op.kind == Norm::Kind::group) op.groups = between(1, 8);
   op.c = op.groups * extent(op.n * op.pixels() < 100 ? 1200 / op.groups : 80 / op.groups, one_in(2));
   if (op.kind == Norm::Kind::group && op.c > 0 && one_in(5)) op.groups = op.c;
-  if (!op.is_per_pixel() && op.pixels() > 0) op.moments = Norm::Moments(between(0, 2));
+  op.is_gradient = one_in(2);
+  op.is_affine = op.is_gradient && op.n * op.pixels() > 0 && !one_in(3);
+  if (!op.is_per_pixel() && op.n * op.pixels() > 0) op.moments = Norm::Moments(between(0, op.is_gradient ? 1 : 2));
   op.channels_last = op.rank == 0 || !one_in(3);
   op.eps = among({1e-5, 1e-3, 2.0});
   Problem p{.op = op, .dtype = among({Type::f16, Type::bf16, Type::f32, Type::f64})};

@@ -9,6 +9,7 @@ enum class OpCode : u8 {
   add,         ///< v + u
   add_scaled,  ///< v + x u
   multiply,    ///< v u
+  derivative,  ///< v f'(u), where f is another of these
   store,       ///< v, and u becomes x v
   // The rest have no tensor, and the name of their step.
   mul,
@@ -50,8 +51,9 @@ struct ChainTensor {
 
 struct FusedOp {
   OpCode code = OpCode::add;
-  u8 tensor = 0;  ///< in the chain's list
-  u8 number = 0;  ///< the place of x in Scalars; y follows it
+  u8 tensor = 0;            ///< in the chain's list
+  u8 number = 0;            ///< the place of x in Scalars; y follows it
+  OpCode of = OpCode::mul;  ///< the function, for a derivative
 };
 
 struct Chain {

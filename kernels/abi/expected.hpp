@@ -73,6 +73,24 @@ struct Rules {
     }
   }
 
+  /// v times the slope of a function at u.
+  WS_INLINE Bounded derivative(OpCode of, Bounded v, double u, const double* numbers) const {
+    const auto smooth = [&](double slope) {
+      return special(v, v.value * slope, 1.6, (magnitude(v.value) + v.error) * (2 + magnitude(u) * (1 + u * u / 4)));
+    };
+    const double sigmoid = 1 / (1 + exp(-u)), t = tanh(0.7978845608028654 * (u + 0.044715 * u * u * u));
+    switch (of) {
+      case OpCode::relu: return u <= 0 ? Bounded{} : v;
+      case OpCode::clamp: return u <= numbers[0] || u >= numbers[1] ? Bounded{} : v;
+      case OpCode::leaky_relu: return u > 0 ? v : times(v, numbers[0]);
+      case OpCode::hardsigmoid: return u > -3 && u < 3 ? smooth(1.0 / 6) : Bounded{};
+      case OpCode::hardswish: return u <= -3 ? Bounded{} : u < 3 ? smooth(u / 3 + 0.5) : v;
+      case OpCode::silu: return smooth(sigmoid * (1 + u * (1 - sigmoid)));
+      case OpCode::gelu: return smooth(erfc(-u / 1.4142135623730951) / 2 + u * exp(-u * u / 2) / 2.5066282746310002);
+      default: return smooth((1 + t) / 2 + u * (1 - t * t) * 0.7978845608028654 * (1 + 0.134145 * u * u) / 2);
+    }
+  }
+
   /// `read(tensor)` and `read_c()` give this element's operands. `write(i, v)` takes the result (0) and each copy.
   template <class Read, class ReadC, class Write>
   WS_INLINE void finish(Bounded sum, const Read& read, const ReadC& read_c, const Write& write) const {
@@ -86,6 +104,7 @@ struct Rules {
       if (op.code == OpCode::add) v = plus(v, times({read(op.tensor)}, 1));
       else if (op.code == OpCode::add_scaled) v = plus(v, times(times({read(op.tensor)}, 1), x));
       else if (op.code == OpCode::multiply) v = times(v, read(op.tensor));
+      else if (op.code == OpCode::derivative) v = derivative(op.of, v, read(op.tensor), &scalars.x[op.number]);
       else if (op.code == OpCode::store) write(++copies, times(v, x));
       else v = activate(op.code, v, &scalars.x[op.number]);
     }

@@ -31,7 +31,9 @@ static_assert(sizeof(DirectTensor) <= sizeof(TensorMap));
 /// Where warpgroups write the moments of their rows. It follows the tensor maps.
 struct MomentsTarget {
   norm::MomentsView view;
-  int pixels = 0, height = 0, width = 0;  ///< of an image of the result
+  int images = 0, height = 0, width = 0;  ///< of the result
+  Divisor tiles;                          ///< along m, in an image
+  Divisor period;  ///< how far apart along m a warpgroup's tiles are, which all have the same columns
 };
 static_assert(sizeof(MomentsTarget) <= sizeof(TensorMap));
 
@@ -55,6 +57,7 @@ struct Config {
   u32 unbatched_maps = 0;       ///< a bit for each input of the epilogue that all batches (for halo, all images) share
   int patches = 2;              ///< that the halo loader has in flight
   bool moments = false;         ///< the epilogue also measures the result
+  Measure measure = Measure::moments;
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -72,8 +75,8 @@ enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
 
 WS_INLINE constexpr int maps_for(const Chain& chain) { return kMapInputs + chain.inputs() + chain.outputs(); }
 
-/// The moments of one warp's 16 rows: a pair for each column, and a header.
-WS_INLINE constexpr int strip_bytes(const Config& c) { return c.moments ? 8 * c.tile_n + 16 : 0; }
+/// The moments of one warp's rows: the numbers for each column, and a count.
+WS_INLINE constexpr int strip_bytes(const Config& c) { return c.moments ? 4 * int(c.measure) * c.tile_n + 16 : 0; }
 
 /// The halo loader's patch of the image, with its border.
 struct HaloLayout {
@@ -107,7 +110,7 @@ struct Layout {
   int a_bytes, b_bytes, stage_bytes;
   int box_row, box_columns, box_bytes, boxes;  ///< `boxes` make up one warp's share of a tile
   bool transposed;                             ///< a box is stored column by column
-  int inputs, outputs, planes, warp_staging, maps;
+  int inputs, outputs, first_input, planes, warp_staging, maps;
   int loader, staging, strips, barriers, loader_barriers, total;
 
   WS_INLINE constexpr explicit Layout(const Config& c)
@@ -130,13 +133,15 @@ struct Layout {
         transposed(c.direct.along_rows && is_half(c.chain.out)),
         inputs(c.chain.inputs()),
         outputs(c.chain.outputs()),
-        planes(larger(inputs, 1) + outputs),  // the result overwrites the first input
+        // The result overwrites the first input, unless that is measured with it.
+        first_input(int(c.moments && c.measure == Measure::joint && inputs == 1)),
+        planes(larger(first_input + inputs, 1) + outputs),
         warp_staging(planes * c.staging * box_bytes),
         maps(maps_for(c.chain)),
         loader(c.stages * stage_bytes),
         staging(loader + LoaderNeeds::of(c).own_bytes),
         strips(staging + consumer_warps * warp_staging),
-        barriers(strips + consumer_warps * blocks_m * strip_bytes(c)),
+        barriers(strips + consumer_warps * strip_bytes(c)),
         loader_barriers(barriers + 8 * 2 * c.stages),
         total(loader_barriers + 8 * (2 * c.patches + consumer_warps)) {
     threads = 32 * (consumer_warps + (uses_setmaxnreg ? 4 : 1 + LoaderNeeds::of(c).own_warps));

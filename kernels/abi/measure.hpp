@@ -68,23 +68,75 @@ struct ReferenceArguments {
   expected::Rules rules;
   expected::NormRules norm;
   i64 box[5] = {};         ///< the extents of the elements that share their statistics
-  Address statistics = 0;  ///< of each box, in order
+  Address statistics = 0;  ///< SetStatistics, of each box in order
+  bool is_gradient = false;
+  Tensor weight;  ///< of a norm's gradient, if it has one
+  Type weight_type = Type::f32;
 };
 
 constexpr i64 kSliceTerms = 512;
 
-/// One launch finds the statistics of slices of each box, and a second joins them.
+enum class Quantity : u8 {
+  x,
+  dy,
+  covariance,     ///< dy, times x less its mean
+  product,        ///< dy, times the normalised x
+  product_error,  ///< what the error of the normalised x makes of that
+};
+
+/// A quantity at each element of a tensor, which boxes of one size cut into sets.
+struct Terms {
+  Quantity quantity = Quantity::x;
+  Tensor x, dy;
+  Type type = Type::f16;
+  bool are_moments = false;  ///< x's elements are the first numbers of moments, which stand for dy too
+  i64 number_stride = 0;
+  Tensor weight;  ///< which multiplies dy, if it is given
+  Type weight_type = Type::f32;
+  i64 shape[5] = {}, box[5] = {};
+  Address x_statistics = 0;  ///< for each `x_box`
+  i64 x_box[5] = {};
+  expected::NormRules rules;
+
+  WS_INLINE i64 in_set() const { return box[0] * box[1] * box[2] * box[3] * box[4]; }
+  WS_INLINE i64 sets() const { return shape[0] * shape[1] * shape[2] * shape[3] * shape[4] / in_set(); }
+
+  /// `read(type, address, index)` gives a stored value. Only the moments of x have a variance of their own.
+  template <class Read>
+  WS_INLINE expected::Statistics at(i64 set, i64 index, const Read& read) const {
+    i64 x_at = 0, dy_at = 0, weight_at = 0, x_set = 0, x_sets = 1;
+    for (int axis = 4; axis >= 0; --axis) {
+      const i64 boxes = shape[axis] / box[axis], place = set % boxes * box[axis] + index % box[axis];
+      x_at += place * x.strides[axis];
+      dy_at += place * dy.strides[axis];
+      weight_at += place * weight.strides[axis];
+      x_set += place / x_box[axis] * x_sets;
+      x_sets *= shape[axis] / x_box[axis];
+      set /= boxes;
+      index /= box[axis];
+    }
+    const auto number = [&](int i) {
+      return i == 0 || are_moments ? read(type, x.address, x_at + i * number_stride) : 0;
+    };
+    if (quantity == Quantity::x) return {number(0), number(1)};
+    const double scale = weight.address == 0 ? 1 : read(weight_type, weight.address, weight_at);
+    const double gradient = are_moments ? number(2) : read(type, dy.address, dy_at);
+    if (quantity == Quantity::dy) return {scale * gradient};
+    const expected::Statistics s{read(Type::f64, x_statistics, 2 * x_set),
+                                 read(Type::f64, x_statistics, 2 * x_set + 1)};
+    const double covariance = scale * (number(3) + gradient * (number(0) - s.mean));
+    if (quantity == Quantity::covariance) return {covariance};
+    if (quantity == Quantity::product) return {covariance * rules.factor(s.variance)};
+    return {magnitude(gradient) * rules.normalised(number(0), s).error +
+            magnitude(number(3)) * (rules.largest_factor(s) - rules.factor(s.variance))};
+  }
+};
+
+/// One launch finds the statistics of slices of each set, and a second joins them.
 struct StatisticsArguments {
   bool joins = false;
-  Tensor source;
-  Type type = Type::f16;
-  bool are_moments = false;  ///< the source's elements are means, and each has a variance
-  i64 variance_stride = 0;
-  i64 shape[5] = {}, box[5] = {};
+  Terms terms;
   Address slices = 0;
-  expected::NormRules rules;
-  Tensor low, high;  ///< if they are given, the edges of the tensor `moments`
-  Type edge_type = Type::f32;
 };
 
 }  // namespace ws::measure

@@ -2,15 +2,25 @@
 #pragma once
 #include "abi/basics.hpp"
 
-namespace ws::norm {
+namespace ws {
 
-/// Means and variances over parts of images, for each channel.
+/// What is measured of a channel. Each value is the count of its numbers.
+enum class Measure : u8 {
+  sums = 1,     ///< the sum
+  moments = 2,  ///< the mean and the variance
+  joint = 4,    ///< those of x; then the mean of a second tensor, dy, and the covariance of the two
+};
+
+namespace norm {
+
+/// The numbers of parts of images, for each channel.
 struct MomentsView {
   Address address = 0;
-  i64 image = 0, part = 0, channel = 0, variance = 0;
+  i64 image = 0, part = 0, channel = 0, number = 0;
   int parts = 1;
   double last_weight = 1;  ///< the last part's pixels, over those of each of the others
   Address weights = 0;     ///< or, for parts of any sizes, a number for each
 };
 
-}  // namespace ws::norm
+}  // namespace norm
+}  // namespace ws

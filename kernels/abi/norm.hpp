@@ -22,6 +22,21 @@ struct Form {
   WS_INLINE constexpr int pixels_in_run() const { return along_pixels ? run : 1; }
 };
 
+/// Whether a gradient is of a norm with a weight and a bias, and their type.
+struct AffineForm {
+  bool exists = false;
+  Type type = Type::f32;
+};
+
+struct Affine {
+  struct Vector {
+    Address address = 0;
+    i64 stride = 0;
+  };
+  Vector weight, weight_gradient, bias_gradient;
+  double pixels = 0;  ///< of all images
+};
+
 namespace images {
 
 /// The most channels that a block's threads take at once.
@@ -32,32 +47,39 @@ struct Config {
   bool measures = false;  ///< takes the statistics from x, and not from given moments
   bool writes = false;    ///< its moments
   bool applies = false;
-  bool loops = false;  ///< its band is wider than its threads
-  int unroll = 4;      ///< runs that a thread loads together as it applies
+  bool loops = false;                  ///< its band is wider than its threads
+  int unroll = 4;                      ///< runs that a thread loads together as it applies
+  Measure measure = Measure::moments;  ///< with joint ones, what it applies is the gradient
+  bool normalises_pixels = false;      ///< it measures x less each pixel's own mean, times its factor
+  AffineForm affine;
 };
 
-/// Shared memory holds pairs of numbers: for groups, for channels, and for each channel of each thread.
+/// Shared memory holds the numbers of a Measure: for groups, for channels, and for each channel of each thread.
 struct Layout {
   static constexpr int kPitch = kThreads + 2;
-  int pair, channels, threads, bytes;
+  int numbers, channels, threads, bytes;
 
   WS_INLINE constexpr explicit Layout(const Config& c)
-      : pair(2 * bytes_of(c.form.real)),
-        channels(c.applies ? (kMostChannels + 2) * pair : 0),
-        threads(channels + (c.applies && c.measures ? kMostChannels * pair : 0)),
-        bytes(threads + (c.measures ? c.form.channels_in_run() * kPitch * pair : 0)) {}
+      : numbers(int(c.measure) * bytes_of(c.form.real)),
+        channels(c.applies ? (kMostChannels + 2) * numbers : 0),
+        threads(channels + (c.applies && c.measures ? kMostChannels * numbers : 0)),
+        bytes(threads + (c.measures ? c.form.channels_in_run() * kPitch * numbers : 0)) {}
 };
 
 /// A block takes a band of channels in a slice of an image's rows.
 template <class Real>
 struct Arguments {
-  View x;
+  View x, dy;
   Result<Real> result;
   MomentsView moments;
+  Affine affine;
+  MomentsView shares;            ///< for several images, each one's share of the affine gradients
+  Address pixel_statistics = 0;  ///< a mean and a factor for each
   Divisor bands, slices;
+  Divisor interleaved;   ///< slices whose blocks take their rows in turn, and so move through memory together
   Divisor across, down;  ///< threads over channels, and over rows
   Divisor group;         ///< its channels
-  int band = 0, slice = 0;
+  int images = 1, band = 0, slice = 0;
   Real eps = 0;
 };
 
@@ -68,6 +90,8 @@ namespace join {
 struct Config {
   Type real = Type::f32;
   bool reads_weights = false, writes_weights = false;
+  Measure measure = Measure::moments;
+  AffineForm affine;  ///< if it exists, its gradients are written instead
 };
 
 /// Parts that a lane loads together.
@@ -75,6 +99,7 @@ constexpr int kAtOnce = 8;
 
 struct Arguments {
   MomentsView from, to;
+  Affine affine;
   Divisor bands, slices;
   int band = 0, slice = 0, channels = 0;
 };
@@ -90,20 +115,24 @@ struct Config {
   Rule rule = Rule::layer;
   int across = 1;  ///< threads that share a row
   int kept = 0;    ///< runs that a thread keeps in registers; with 0 it reads them again
+  bool is_gradient = false;
+  AffineForm affine;
 
   WS_INLINE constexpr int down() const { return kThreads / across; }
   /// Along pixels, neighbouring threads take neighbouring rows.
   WS_INLINE constexpr int sharer_distance() const { return form.along_pixels ? down() : 1; }
   WS_INLINE constexpr bool spans_warps() const { return across > 1 && across * sharer_distance() > 32; }
   WS_INLINE constexpr int shared_bytes() const {
-    return spans_warps() ? 2 * kThreads * form.pixels_in_run() * bytes_of(form.real) : 0;
+    return spans_warps() ? (is_gradient ? 4 : 2) * kThreads * form.pixels_in_run() * bytes_of(form.real) : 0;
   }
 };
 
 template <class Real>
 struct Arguments {
-  View x;
+  View x, dy;
   Result<Real> result;
+  Affine affine;
+  Address statistics = 0;  ///< where a gradient leaves each pixel's mean and factor, for the affine gradients
   Real eps = 0;
 };
 

@@ -1,4 +1,4 @@
-// The steps that are functions of one value. All of them pass NaN on.
+// The steps that are functions of one value, which all pass NaN on, and their derivatives.
 #pragma once
 #include "abi/chain.hpp"
 #include "abi/numbers.hpp"
@@ -38,6 +38,9 @@ WS_DEVICE double normal_cdf(double v) {
   return erfc(-0.7071067811865476 * v) / 2;
 }
 
+WS_DEVICE float normal_density(float v) { return 0.39894228F * ptx::exp2_fast(-0.72134752F * v * v); }
+WS_DEVICE double normal_density(double v) { return 0.3989422804014327 * exp(-v * v / 2); }
+
 template <OpCode S, Type Out, class Real>
 WS_DEVICE Real activate(Real v, Real x, [[maybe_unused]] Real y) {
   constexpr Real kZero = 0, kSix = 6;
@@ -56,6 +59,23 @@ WS_DEVICE Real activate(Real v, Real x, [[maybe_unused]] Real y) {
   // (1 + tanh(u)) / 2 is logistic(2u).
   if constexpr (S == OpCode::gelu_tanh)
     return v * logistic(v * (Real(1.5957691216057308) + Real(0.07135481627260025) * v * v));
+}
+
+/// v times the slope of S at u. Where that is flat, even a NaN in v gives 0, as in PyTorch.
+template <OpCode S, Type Out, class Real>
+WS_DEVICE Real times_slope(Real v, Real u, [[maybe_unused]] Real x, [[maybe_unused]] Real y) {
+  if constexpr (S == OpCode::relu) return u <= 0 ? 0 : v;
+  if constexpr (S == OpCode::clamp) return u <= x || u >= y ? 0 : v;
+  if constexpr (S == OpCode::leaky_relu) return u > 0 ? v : v * x;
+  if constexpr (S == OpCode::hardsigmoid) return u > -3 && u < 3 ? v * Real(1.0 / 6) : 0;
+  if constexpr (S == OpCode::hardswish) return u <= -3 ? 0 : u < 3 ? v * (u * Real(1.0 / 3) + Real(0.5)) : v;
+  if constexpr (S == OpCode::gelu) return v * (normal_cdf<Out>(u) + u * normal_density(u));
+  if constexpr (S == OpCode::silu || S == OpCode::gelu_tanh) {
+    // Both are u logistic(a u + b u^3).
+    constexpr Real kA = S == OpCode::silu ? 1 : 1.5957691216057308, kB = 0.07135481627260025;
+    const Real cubic = S == OpCode::silu ? 0 : kB * u * u, s = logistic(u * (kA + cubic));
+    return v * (s + u * s * (1 - s) * (kA + 3 * cubic));
+  }
 }
 
 }  // namespace ws

@@ -39,14 +39,14 @@ class BoxEpilogue {
   /// The loop is not unrolled: one copy of the steps compiles in half the time, and stays in the instruction cache.
   template <class Mma>
   WS_DEVICE void finish(const Mma& mma) {
-    if constexpr (C.moments) moments_.start_tile();
     WS_NO_UNROLL
     for (u32 index = 0; index < kBoxes; ++index) {
       Box<Mma> box{*this, mma, index};
       Epilogue<C.input, C.chain>::run(p_.scalars, box);
       staging_.store(index);
       if constexpr (C.moments)
-        moments_.measure(staging_.slot(0, index), rows_, index / kAcross, index % kAcross * kColumns);
+        moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross,
+                         index % kAcross * kColumns);
     }
     if constexpr (C.moments) moments_.finish(tile_);
   }
@@ -120,7 +120,7 @@ class BoxEpilogue {
   Boxes staging_;
   TileVectors<C, Rows> vectors_;
   const Fragments<C.chain.out, kLayout.box_row, kLayout.transposed> fragments_;
-  const TileMoments<C, Rows> moments_;
+  TileMoments<C, Rows> moments_;
   Tile tile_{};
   Rows rows_{};
 };

@@ -66,7 +66,7 @@ class Epilogue {
   template <int Index = 0, int N, class Store>
   WS_DEVICE static void apply_steps(Real (&v)[N], const Scalars<Real>& scalars, const Store& store, int fragment) {
     if constexpr (Index < E.size) {
-      constexpr OpCode kCode = E.ops[Index].code;
+      constexpr OpCode kCode = E.ops[Index].code, kOf = E.ops[Index].of;
       constexpr int kTensor = E.ops[Index].tensor, kNumber = E.ops[Index].number;
       const Real x = scalars.x[kNumber], y = scalars.x[smaller(kNumber + 1, kMaxNumbers - 1)];
       Real u[N];
@@ -76,6 +76,7 @@ class Epilogue {
         if constexpr (kCode == OpCode::add) v[i] += u[i];
         else if constexpr (kCode == OpCode::multiply) v[i] *= u[i];
         else if constexpr (kCode == OpCode::add_scaled) v[i] += x * u[i];
+        else if constexpr (kCode == OpCode::derivative) v[i] = times_slope<kOf, E.out>(v[i], u[i], x, y);
         else if constexpr (kCode == OpCode::store) u[i] = x * v[i];
         else v[i] = activate<kCode, E.out>(v[i], x, y);
       }

@@ -6,7 +6,8 @@
 
 namespace ws::hopper {
 
-/// Plane i holds the chain's input i. The result, and c before it, take plane 0 too. The chain's outputs come last.
+/// The chain's inputs have a plane each, from `first_input`. The result, and c before it, take plane 0. The chain's
+/// outputs come last.
 template <const Config& C, class Rows>
 class Staging {
   static constexpr Layout kLayout{C};
@@ -97,7 +98,7 @@ class Staging {
 
  private:
   static constexpr int kBoxes = kLayout.boxes, kBoxBytes = kLayout.box_bytes, kWarpStaging = kLayout.warp_staging;
-  static constexpr int kInputs = kLayout.inputs, kOutputs = kLayout.outputs;
+  static constexpr int kInputs = kLayout.inputs, kOutputs = kLayout.outputs, kFirstInput = kLayout.first_input;
   static constexpr bool kDirect = C.direct.vector > 0;
 
   WS_DEVICE static u32 barrier_of(u32 shared, int warp) { return shared + kLayout.total - 8 * (warp + 1); }
@@ -131,7 +132,8 @@ class Staging {
       for (int plane = 0; plane < Planes; ++plane) {
         auto from = place(box);
         if ((C.unbatched_maps >> (FirstMap + plane) & 1) != 0) from.at[sizeof(from.at) / sizeof(int) - 1] = 0;
-        ptx::tma_load(slot(plane, box), maps_[FirstMap + plane], barrier_, from.at);
+        ptx::tma_load(slot(plane + (FirstMap == kMapC ? 0 : kFirstInput), box), maps_[FirstMap + plane], barrier_,
+                      from.at);
       }
     }
   }

@@ -181,9 +181,17 @@ class Reference {
     i64 set = 0;
     for (int axis = 0; axis < 5; ++axis)
       set = set * (args_.shape[axis] / args_.box[axis]) + (axis < 4 ? line.at[axis] : channel) / args_.box[axis];
-    return args_.norm.normalised(
-        read(args_.first, index_of(args_.first, line, channel)),
-        ptx::load_global<expected::Statistics>(args_.statistics + set * sizeof(expected::Statistics)));
+    const auto statistics = [&](int i) {
+      return ptx::load_global<expected::Statistics>(args_.statistics + (3 * set + i) * sizeof(expected::Statistics));
+    };
+    const double first = read(args_.first, index_of(args_.first, line, channel));
+    if (!args_.is_gradient) return args_.norm.normalised(first, statistics(0));
+    const Tensor& w = args_.weight;
+    const double weight =
+        w.address == 0 ? 1
+                       : from_bits(args_.weight_type, load_bits(args_.weight_type, w.address, channel * w.strides[4]));
+    return args_.norm.gradient(read(args_.second, index_of(args_.second, line, channel)), first * weight,
+                               {statistics(0), statistics(1), statistics(2)});
   }
 
   WS_DEVICE void store(expected::Bounded sum, const Line& line, i64 column) const {

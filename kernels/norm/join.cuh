@@ -1,6 +1,6 @@
 // Joins the moments of an image's parts. A block takes a band of channels, in a slice of one image's parts.
 #pragma once
-#include "norm/moments.cuh"
+#include "norm/affine.cuh"
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::norm::join {
@@ -18,14 +18,15 @@ class Kernel {
     const int first = args_.bands.pop(image) * args_.band;
     const int slice = args_.slices.pop(image), top = slice * args_.slice;
     follow_previous_kernel();
-    join_lists<Real, kAtOnce>(
+    join_lists<kAtOnce>(
         smaller(args_.band, args_.channels - first), smaller(args_.slice, args_.from.parts - top),
         [&](int list, int part) {
-          if constexpr (C.reads_weights) return load_part<Real>(args_.from, image, top + part, first + list);
-          else return load_moments<Real>(args_.from, image, top + part, first + list);
+          if constexpr (C.reads_weights) return load_part<Real, C.measure>(args_.from, image, top + part, first + list);
+          else return load_moments<Real, C.measure>(args_.from, image, top + part, first + list);
         },
-        [&](int list, const Moments<Real>& moments) {
-          if constexpr (C.writes_weights) store_part(args_.to, image, slice, first + list, moments);
+        [&](int list, const Moments<Real, C.measure>& moments) {
+          if constexpr (C.affine.exists) store_affine_gradients<C.affine>(args_.affine, first + list, moments);
+          else if constexpr (C.writes_weights) store_part(args_.to, image, slice, first + list, moments);
           else store_moments(args_.to, image, slice, first + list, moments);
         });
   }

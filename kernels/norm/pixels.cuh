@@ -1,5 +1,7 @@
-// Layer, RMS and L2 norm. Several threads share a row's channels, and keep them in registers so that x is read once.
+// Layer, RMS and L2 norm, and their gradients. Several threads share a row's channels, and keep them in registers so
+// that x is read once.
 #pragma once
+#include "norm/affine.cuh"
 #include "norm/runs.cuh"
 #include "scheduler/dependent_launch.cuh"
 
@@ -14,32 +16,44 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : args_(args) {}
 
   WS_DEVICE void run() {
-    const int row = ptx::block_index() * C.down() + (kForm.along_pixels ? thread_ % C.down() : thread_ / C.across);
+    // Backwards: L2 holds the end of what the layer before wrote, and is left with what the next one reads first.
+    const int block = ptx::block_count() - 1 - ptx::block_index();
+    const int row = block * C.down() + (kForm.along_pixels ? thread_ % C.down() : thread_ / C.across);
     origin_ = origin_.in_row(args_.result.rows, smaller(row, args_.result.rows.size - 1));
     const bool exists = row < args_.result.rows.size;
     follow_previous_kernel();
     WS_UNROLL
-    for (int i = 0; i < C.kept; ++i) x_[i].load(place_of(smaller(channel_of(i), channels_ - kChannels)).in(args_.x));
+    for (int i = 0; i < C.kept; ++i) kept_[i] = load(smaller(channel_of(i), channels_ - kChannels));
     WS_UNROLL
     for (int i = 0; i < C.kept; ++i)
       if (exists && channel_of(i) < channels_) inputs_[i].load(args_.result.tensors, place_of(channel_of(i)));
 
-    Real mean[kPixels] = {}, factor[kPixels];
+    Real mean[kPixels] = {}, squares[kPixels], factor[kPixels];
     if constexpr (C.rule == Rule::layer) find_mean(mean);
-    add_up(factor, 1, [&](Real x, int pixel) { return (x - mean[pixel]) * (x - mean[pixel]); });
+    add_up(squares, 1, [&](Element e, int pixel) { return (e.x - mean[pixel]) * (e.x - mean[pixel]); });
     WS_UNROLL
-    for (Real& f : factor)
-      f = 1 / (C.rule == Rule::l2 ? max_nan(square_root(f), args_.eps) : square_root(f / Real(channels_) + args_.eps));
+    for (int j = 0; j < kPixels; ++j)
+      factor[j] = 1 / (C.rule == Rule::l2 ? max_nan(square_root(squares[j]), args_.eps)
+                                          : square_root(squares[j] / Real(channels_) + args_.eps));
+    Trend trend;
+    if constexpr (C.is_gradient) trend = find_trend(mean, squares, factor);
     if (!exists) return;
+    if constexpr (C.affine.exists) leave_statistics(row, mean, factor);
 
-    for_each_run([&](const Run& x, int i) {
+    for_each_run([&](const Run& run, int i) {
       const Place<C.form> place = place_of(channel_of(i));
       Inputs<C.form, true> held;
       held.load(args_.result.tensors, place);
       if constexpr (C.kept == 0) inputs_[0].load(args_.result.tensors, place);
       Real v[kRun];
       WS_UNROLL
-      for (int j = 0; j < kRun; ++j) v[j] = (x.template at<Real>(j) - mean[j % kPixels]) * factor[j % kPixels];
+      for (int j = 0; j < kRun; ++j) {
+        const int pixel = j % kPixels;
+        const Element e = element(run, i, j);
+        const Real distance = e.x - mean[pixel];
+        v[j] =
+            factor[pixel] * (C.is_gradient ? e.dy - trend.constant[pixel] - distance * trend.slope[pixel] : distance);
+      }
       RunStore<C.form>{args_.result, place, v, held, inputs_[C.kept == 0 ? 0 : i]}.finish();
     });
   }
@@ -48,7 +62,17 @@ class Kernel {
   static constexpr Form kForm = C.form;
   static constexpr int kRun = kForm.run, kChannels = kForm.channels_in_run(), kPixels = kForm.pixels_in_run();
   static constexpr int kDistance = C.sharer_distance(), kReach = C.across * kDistance;
-  using Run = Loaded<kForm.input, kRun>;
+
+  struct Run {
+    Loaded<kForm.input, kRun> x = {}, dy = {};
+  };
+  struct Element {
+    Real x, dy;  ///< the latter times the weight
+  };
+  /// What a gradient takes off dy.
+  struct Trend {
+    Real constant[kPixels] = {}, slope[kPixels] = {};
+  };
 
   WS_DEVICE int channel_of(int i) const { return (i * C.across + thread_ / kDistance % C.across) * kChannels; }
   WS_DEVICE Place<C.form> place_of(int channel) const {
@@ -57,19 +81,27 @@ class Kernel {
     return place;
   }
 
+  WS_DEVICE Run load(int channel) const {
+    Run run;
+    run.x.load(place_of(channel).in(args_.x));
+    if constexpr (C.is_gradient) run.dy.load(place_of(channel).in(args_.dy));
+    return run;
+  }
+  /// Element `j` of the thread's `i`th run.
+  WS_DEVICE Element element(const Run& run, int i, int j) const {
+    const Real weight = weight_of<C.affine, Real>(args_.affine, channel_of(i) + j % kChannels);
+    return {run.x.template at<Real>(j), run.dy.template at<Real>(j) * weight};
+  }
+
   template <class Visit>
   WS_DEVICE void for_each_run(const Visit& visit) const {
     if constexpr (C.kept > 0) {
       WS_UNROLL
       for (int i = 0; i < C.kept; ++i)
-        if (channel_of(i) < channels_) visit(x_[i], i);
+        if (channel_of(i) < channels_) visit(kept_[i], i);
     } else {
       WS_UNROLL_BY(4)
-      for (int i = 0; channel_of(i) < channels_; ++i) {
-        Run x;
-        x.load(place_of(channel_of(i)).in(args_.x));
-        visit(x, i);
-      }
+      for (int i = 0; channel_of(i) < channels_; ++i) visit(load(channel_of(i)), i);
     }
   }
 
@@ -77,9 +109,31 @@ class Kernel {
   WS_DEVICE void find_mean(Real (&mean)[kPixels]) const {
     Loaded<kForm.input, kPixels> first;
     first.load(origin_.in(args_.x));
-    add_up(mean, 0, [&](Real x, int pixel) { return x - first.template at<Real>(pixel); });
+    add_up(mean, 0, [&](Element e, int pixel) { return e.x - first.template at<Real>(pixel); });
     WS_UNROLL
     for (int j = 0; j < kPixels; ++j) mean[j] = first.template at<Real>(j) + mean[j] / Real(channels_);
+  }
+
+  WS_DEVICE Trend find_trend(const Real (&mean)[kPixels], const Real (&squares)[kPixels],
+                             const Real (&factor)[kPixels]) const {
+    Trend trend;
+    if constexpr (C.rule == Rule::layer) add_up(trend.constant, 2, [](Element e, int /*pixel*/) { return e.dy; });
+    add_up(trend.slope, 3, [&](Element e, int pixel) { return e.dy * (e.x - mean[pixel]); });
+    WS_UNROLL
+    for (int j = 0; j < kPixels; ++j) {
+      trend.constant[j] /= Real(channels_);
+      trend.slope[j] = trend.slope[j] * factor[j] * factor[j] / Real(C.rule == Rule::l2 ? 1 : channels_);
+      if (C.rule == Rule::l2 && square_root(squares[j]) < args_.eps) trend.slope[j] = 0;
+    }
+    return trend;
+  }
+
+  WS_DEVICE void leave_statistics(int row, const Real (&mean)[kPixels], const Real (&factor)[kPixels]) const {
+    if (channel_of(0) > 0) return;
+    WS_UNROLL
+    for (int j = 0; j < kPixels; ++j)
+      ptx::store_global(args_.statistics + (i64(row) * kPixels + j) * 2 * sizeof(Real),
+                        Pack<Real, 2>{{mean[j], factor[j]}});
   }
 
   /// Gives every sharer the same totals. Each `turn` has shared memory of its own.
@@ -87,9 +141,9 @@ class Kernel {
   WS_DEVICE void add_up(Real (&totals)[kPixels], int turn, const Term& term) const {
     WS_UNROLL
     for (Real& total : totals) total = 0;
-    for_each_run([&](const Run& x, int /*i*/) {
+    for_each_run([&](const Run& run, int i) {
       WS_UNROLL
-      for (int j = 0; j < kRun; ++j) totals[j % kPixels] += term(x.template at<Real>(j), j % kPixels);
+      for (int j = 0; j < kRun; ++j) totals[j % kPixels] += term(element(run, i, j), j % kPixels);
     });
     WS_UNROLL
     for (int distance = kDistance; distance < smaller(kReach, 32); distance *= 2) {
@@ -117,7 +171,7 @@ class Kernel {
   const Args& args_;
   const int thread_ = ptx::thread_index(), channels_ = args_.result.columns;
   Place<C.form> origin_{0, 0};
-  Run x_[larger(C.kept, 1)] = {};
+  Run kept_[larger(C.kept, 1)];
   Inputs<C.form, false> inputs_[larger(C.kept, 1)];
 };
 

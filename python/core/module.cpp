@@ -84,7 +84,9 @@ void bind_steps(nb::module_& m) {
   nb::dict operands;
   nb::list examples;
   for (const ws::StepInfo& step : ws::all_steps()) {
-    if (step.code == ws::OpCode::store || step.code == ws::OpCode::moments) continue;  // only a Plan has more outputs
+    // Only a Plan has more outputs, or the steps of a backward pass.
+    if (step.code == ws::OpCode::store || step.code == ws::OpCode::moments || step.code == ws::OpCode::derivative)
+      continue;
     const std::string name(step.name);
     examples.append(step.example.empty() ? name : name + ":" + std::string(step.example));
     if (ws::has_tensor(step.code))

@@ -6,7 +6,8 @@ namespace {
 /// Each element of the result is written only after the same element of these was read.
 bool may_be_the_result(const Operand& input, const Operand& output) {
   const bool elementwise = input.slot >= kC && !input.is_output && input.per == Per::element;
-  return elementwise && output.slot == kOut && input.strides == output.strides;
+  const bool is_read_afterwards = input.name == "norm_x";
+  return elementwise && !is_read_afterwards && output.slot == kOut && input.strides == output.strides;
 }
 
 }  // namespace

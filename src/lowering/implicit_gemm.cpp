@@ -177,7 +177,7 @@ ImplicitGemm lower_to_gemm(const Problem& problem) {
   gemm.m = gemm.a.outer.size(), gemm.n = gemm.b.outer.size(), gemm.k = gemm.a.depth.size();
   gemm.wide = is_integer(gemm.input) && gemm.k > longest_s32_sum(gemm.input);
   for (const Operand& operand : operands)
-    if (operand.slot >= kOut && operand.slot != kMoments)
+    if (operand.slot >= kOut && operand.slot < kMoments)
       gemm.tensors.push_back(epilogue_tensor_of(problem, operand, gemm.n));
   return gemm;
 }

@@ -68,21 +68,6 @@ expected::Rules rules_for(const Problem& problem, Data data, double rounding_var
   return rules;
 }
 
-expected::NormRules norm_rules_for(const Problem& problem) {
-  const Norm& op = *problem.norm();
-  const i64 terms = op.terms() / (op.moments == Norm::Moments::given ? std::max(op.pixels(), 1L) : 1);
-  return {.epsilon = expected::Rules{problem.dtype}.epsilon(),
-          .terms = double(terms),
-          .is_centred = op.kind != Norm::Kind::rms && op.kind != Norm::Kind::l2,
-          .is_l2 = op.kind == Norm::Kind::l2,
-          .eps = op.eps};
-}
-
-expected::NormRules moments_rules_for(const Problem& problem) {
-  const Five extents = outputs_of(problem)[0].extents;
-  return {.epsilon = expected::Rules{problem.dtype}.epsilon(), .terms = double(extents[1] * extents[2] * extents[3])};
-}
-
 Checker::Checker(Device& device, Queue& queue, const Problem& problem, By by)
     : problem_(problem),
       on_host_(by == By::cpu || (by == By::size && host_is_quicker(device, problem))),
@@ -103,8 +88,14 @@ const Edges& Checker::edges_for(const Case& test, double rounding_variance) cons
     const expected::Rules rules = rules_for(problem_, test.data, rounding_variance);
     const auto reference = on_host_ ? cpu_reference : kernel_reference;
     test.edges.emplace(rounding_variance, reference(device_, queue_, problem_, rules, test.inputs));
+    if (problem_.norm() && problem_.norm()->is_affine)
+      statistician(test).expect_affine_gradients(test.edges.at(rounding_variance));
   }
   return test.edges.at(rounding_variance);
+}
+
+Statistician Checker::statistician(const Case& test) const {
+  return {on_host_ ? nullptr : &device_, queue_, problem_, test.inputs};
 }
 
 std::vector<KernelSource> Checker::sources(const Problem& problem) {
@@ -125,7 +116,8 @@ std::optional<std::string> Checker::check(const Executable& executable) const {
     queue_.set(workspace.address(), expected::kPoison, workspace.bytes());
     executable.run(addresses, queue_.stream());
     for (const Operand& output : outputs_.operands()) {
-      if (output.slot == kMoments) expect_moments(test, edges);
+      // Those of a step are of the result that is stored, which has been found right by now.
+      if (output.slot == kMoments) statistician(test).expect_moments(outputs_, edges);
       const DataKernels::Mismatches found = kernels_.compare(output, outputs_, edges.low, edges.high);
       if (found.count > 0) return describe(test.data, edges, output, found);
     }
@@ -135,13 +127,6 @@ std::optional<std::string> Checker::check(const Executable& executable) const {
   if (guard.find_first_not_of(char(expected::kPoison)) != std::string::npos)
     return "it wrote past the end of its workspace";
   return std::nullopt;
-}
-
-void Checker::expect_moments(const Case& test, const Edges& edges) const {
-  const OperandSet& set = problem_.ends_in_moments() ? outputs_ : test.inputs;
-  const Slot slot = problem_.ends_in_moments() ? kOut : kFirst;
-  if (on_host_) cpu_moments(queue_, problem_, set, slot, edges);
-  else kernel_moments(device_, queue_, problem_, set, slot, edges);
 }
 
 std::string Checker::describe(Data data, const Edges& edges, const Operand& operand,

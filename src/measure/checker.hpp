@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "device/executable.hpp"
-#include "measure/reference.hpp"
+#include "measure/statistics.hpp"
 
 namespace ws {
 
@@ -26,8 +26,7 @@ class Checker {
     mutable std::map<double, Edges> edges;  ///< by rounding variance, each made when it is first needed
   };
 
-  /// Those of the step are of the result that is stored, which has been found right by then.
-  void expect_moments(const Case& test, const Edges& edges) const;
+  Statistician statistician(const Case& test) const;
   const Edges& edges_for(const Case& test, double rounding_variance) const;
   std::string describe(Data data, const Edges& edges, const Operand& operand, DataKernels::Mismatches found) const;
 

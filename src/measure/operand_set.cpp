@@ -22,7 +22,7 @@ Distribution distribution_for(const Problem& problem, const Operand& operand, Da
     const float reach = data == Data::normal || problem.pool() ? 100 : 2, low = operand.type == Type::u8 ? 0 : -reach;
     return {measure::Values::integers, low, low + 2 * reach};
   }
-  const bool weights = operand.slot == kSecond && !is_fp8(operand.type);
+  const bool weights = operand.slot == kSecond && !problem.norm() && !is_fp8(operand.type);
   return {measure::Values::normal, 0, weights ? 1 / std::sqrt(float(std::max(problem.terms(), 1L))) : 1};
 }
 

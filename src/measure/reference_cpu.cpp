@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "measure/reference.hpp"
+#include "measure/statistics.hpp"
 
 namespace ws {
 namespace {
@@ -50,19 +51,6 @@ Array<double> download(Queue& queue, const OperandSet& set, const Operand& opera
   return array;
 }
 
-/// `edge(index, side)` gives an element's bits.
-template <class Edge>
-void upload_edges(Queue& queue, const Edges& edges, const Operand& operand, const Edge& edge) {
-  for (const int side : {-1, 1}) {
-    std::string bytes(operand.span_bytes(), char(expected::kPoison));
-    for_each_element(operand, [&](size_t index, i64 offset) {
-      const u64 bits = edge(index, side);
-      std::memcpy(&bytes[offset], &bits, bytes_of(operand.type));
-    });
-    queue.upload((side < 0 ? edges.low : edges.high).addresses()[operand.slot], bytes);
-  }
-}
-
 /// Which box an element lies in, when boxes of one size tile an array.
 size_t box_of(size_t index, const Five& extents, const Five& box) {
   size_t number = 0, boxes = 1;
@@ -72,27 +60,6 @@ size_t box_of(size_t index, const Five& extents, const Five& box) {
     index /= extents[axis];
   }
   return number;
-}
-
-/// Of each box. `part(index)` gives an element's own mean and variance.
-template <class Part>
-std::vector<expected::Statistics> statistics_of(const Five& extents, const Five& box, bool is_centred,
-                                                const Part& part) {
-  const auto size = [](const Five& e) { return size_t(e[0] * e[1] * e[2] * e[3] * e[4]); };
-  if (size(extents) == 0) return {};
-  std::vector<expected::Statistics> all(size(extents) / size(box));
-  for (size_t i = 0; is_centred && i < size(extents); ++i) all[box_of(i, extents, box)].mean += part(i).mean;
-  for (expected::Statistics& s : all) s.mean /= double(size(box));
-  for (size_t i = 0; i < size(extents); ++i) {
-    expected::Statistics& s = all[box_of(i, extents, box)];
-    s.variance += part(i).variance + (part(i).mean - s.mean) * (part(i).mean - s.mean);
-  }
-  for (expected::Statistics& s : all) s.variance /= double(size(box));
-  return all;
-}
-
-std::vector<expected::Statistics> statistics_of(const Array<double>& x, const Five& box, bool is_centred) {
-  return statistics_of(x.extents, box, is_centred, [&](size_t i) { return expected::Statistics{x.values[i]}; });
 }
 
 struct Sum {
@@ -107,13 +74,15 @@ class Reference {
       : p_(problem), sums_(outputs_of(problem)[0]) {
     for (const Operand& operand : inputs.operands())
       if (!operand.is_output) inputs_[operand.slot] = download(queue, inputs, operand);
+    if (!problem.norm()) return;
+    norm_rules_ = norm_rules_for(problem);
+    statistics_ = Statistician(nullptr, queue, problem, inputs).of_sets();
   }
 
   /// The result and each copy, with their bounds.
   std::vector<std::vector<expected::Bounded>> evaluate(const expected::Rules& rules) {
     if (p_.gemm()) gemm(*p_.gemm());
-    else if (p_.norm()) find_statistics(*p_.norm());
-    else windows(*p_.window());
+    else if (p_.window()) windows(*p_.window());
     std::vector<std::vector<expected::Bounded>> results(1 + rules.chain.outputs());
     for (size_t i = 0; i < sums_.values.size(); ++i) {
       const expected::Bounded v = p_.norm() ? normalised(i) : summed(rules, sums_.values[i]);
@@ -131,20 +100,13 @@ class Reference {
     return rules.mean(sum.value, sum.magnitudes, sum.cells);
   }
 
-  void find_statistics(const Norm& op) {
-    norm_rules_ = norm_rules_for(p_);
-    const Five box = op.shared_extents();
-    const auto given = [&](size_t i) {
-      return expected::Statistics{inputs_[kMoments].values[2 * i], inputs_[kMoments].values[2 * i + 1]};
-    };
-    statistics_ = op.moments == Norm::Moments::given
-                      ? statistics_of({op.n, 1, 1, 1, op.c}, {box[0], 1, 1, 1, box[4]}, true, given)
-                      : statistics_of(inputs_[kFirst], box, norm_rules_.is_centred);
-  }
-
   expected::Bounded normalised(size_t index) const {
-    const Array<double>& x = inputs_[kFirst];
-    return norm_rules_.normalised(x.values[index], statistics_[box_of(index, x.extents, p_.norm()->shared_extents())]);
+    const Norm& op = *p_.norm();
+    const Array<double>& first = inputs_[kFirst];
+    const expected::SetStatistics& set = statistics_[box_of(index, first.extents, op.shared_extents())];
+    if (!op.is_gradient) return norm_rules_.normalised(first.values[index], set.x);
+    const double weight = op.is_affine ? inputs_[kNormWeight].values[index % op.c] : 1;
+    return norm_rules_.gradient(inputs_[kSecond].values[index], weight * first.values[index], set);
   }
 
   void gemm(const Gemm& op) {
@@ -217,7 +179,7 @@ class Reference {
   const Problem& p_;
   std::array<Array<double>, kSlots> inputs_;
   Array<Sum> sums_;
-  std::vector<expected::Statistics> statistics_;
+  std::vector<expected::SetStatistics> statistics_;
   expected::NormRules norm_rules_;
 };
 
@@ -233,15 +195,16 @@ Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, const 
   return edges;
 }
 
-void cpu_moments(Queue& queue, const Problem& problem, const OperandSet& set, Slot slot, const Edges& edges) {
-  const Array<double> source = download(queue, set, *find_operand(set.operands(), slot));
-  const auto all = statistics_of(source, {1, source.extents[1], source.extents[2], source.extents[3], 1}, true);
-  const expected::NormRules rules = moments_rules_for(problem);
-  const Operand& moments = edges.low.operands().back();
-  upload_edges(queue, edges, moments, [&](size_t index, int side) {
-    const expected::Statistics& s = all[index / 2];
-    return expected::moment_edge(moments.type, index % 2 == 0 ? rules.mean(s) : rules.variance(s), side);
-  });
+void upload_edges(Queue& queue, const Edges& edges, const Operand& operand,
+                  const std::function<u64(size_t, int)>& edge) {
+  for (const int side : {-1, 1}) {
+    std::string bytes(operand.span_bytes(), char(expected::kPoison));
+    for_each_element(operand, [&](size_t index, i64 offset) {
+      const u64 bits = edge(index, side);
+      std::memcpy(&bytes[offset], &bits, bytes_of(operand.type));
+    });
+    queue.upload((side < 0 ? edges.low : edges.high).addresses()[operand.slot], bytes);
+  }
 }
 
 }  // namespace ws

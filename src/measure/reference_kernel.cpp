@@ -1,5 +1,6 @@
 #include "abi/measure.hpp"
 #include "measure/reference.hpp"
+#include "measure/statistics.hpp"
 #include "problem/types.hpp"
 #include "support/error.hpp"
 
@@ -34,73 +35,11 @@ void describe(measure::ReferenceArguments& args, const Pool& op) {
 
 void describe(measure::ReferenceArguments& args, const Norm& op) {
   args.task = measure::Task::norm;
+  args.is_gradient = op.is_gradient;
   std::ranges::copy(op.shared_extents(), args.box);
 }
 
-measure::Tensor tensor_of(const OperandSet& set, const Operand& operand) {
-  measure::Tensor tensor{set.addresses()[operand.slot]};
-  std::copy(operand.steps.begin(), operand.steps.end(), tensor.strides);
-  return tensor;
-}
-
-/// The statistics of each box are at the start of what it returns.
-Buffer run_statistics(Device& device, Queue& queue, measure::StatisticsArguments args, const Five& shape,
-                      const Five& box, std::vector<Region> regions) {
-  std::ranges::copy(shape, args.shape);
-  std::ranges::copy(box, args.box);
-  const i64 terms = box[0] * box[1] * box[2] * box[3] * box[4];
-  const i64 sets = shape[0] * shape[1] * shape[2] * shape[3] * shape[4] / terms,
-            slices = ceil_div(terms, measure::kSliceTerms);
-  Buffer buffer(device, sets * slices * sizeof(expected::Statistics));
-  args.slices = buffer.address();
-  regions.push_back(buffer.region());
-  for (const bool joins : {false, true}) {
-    args.joins = joins;
-    device.launch({*device.kernel(statistics_source()), measuring_grid(device, joins ? sets : sets * slices), &args,
-                   regions, queue.stream()});
-  }
-  queue.wait();
-  return buffer;
-}
-
-Buffer norm_statistics(Device& device, Queue& queue, const Problem& p, const OperandSet& inputs) {
-  const Norm& op = *p.norm();
-  const bool is_given = op.moments == Norm::Moments::given;
-  const Operand& source = *find_operand(inputs.operands(), is_given ? kMoments : kFirst);
-  measure::StatisticsArguments args{
-      .source = tensor_of(inputs, source), .type = source.type, .rules = norm_rules_for(p)};
-  const Five box = op.shared_extents();
-  if (!is_given) return run_statistics(device, queue, args, source.extents, box, {inputs.region()});
-  args.are_moments = true;
-  args.variance_stride = source.steps[4];
-  args.source.strides[4] = source.steps[3];
-  return run_statistics(device, queue, args, {op.n, 1, 1, 1, op.c}, {box[0], 1, 1, 1, box[4]}, {inputs.region()});
-}
-
 }  // namespace
-
-KernelSource statistics_source() {
-  return {"statistics",
-          "#include \"measure/statistics.cuh\"\n"
-          "namespace ws::measure {\n"
-          "WS_KERNEL(statistics, StatisticsArguments, kThreads, 1) { StatisticsKernel(arguments).run(); }\n"
-          "}\n"};
-}
-
-void kernel_moments(Device& device, Queue& queue, const Problem& problem, const OperandSet& set, Slot slot,
-                    const Edges& edges) {
-  const Operand &source = *find_operand(set.operands(), slot), &moments = edges.low.operands().back();
-  if (source.elements() == 0) return;
-  const measure::StatisticsArguments args{.source = tensor_of(set, source),
-                                          .type = source.type,
-                                          .rules = moments_rules_for(problem),
-                                          .low = tensor_of(edges.low, moments),
-                                          .high = tensor_of(edges.high, moments),
-                                          .edge_type = moments.type};
-  const Five& shape = source.extents;
-  run_statistics(device, queue, args, shape, {1, shape[1], shape[2], shape[3], 1},
-                 {set.region(), edges.low.region(), edges.high.region()});
-}
 
 KernelSource reference_source(Type input) {
   return {
@@ -122,17 +61,21 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
   for (const Operand& operand : inputs.operands()) {
     const Slot slot = operand.slot;
     if (operand.is_output || slot == kMoments) continue;
-    (slot == kFirst    ? args.first
-     : slot == kSecond ? args.second
-     : slot == kC      ? args.c
-                       : args.fused[slot - kFirstFused]) = tensor_of(inputs, operand);
+    (slot == kFirst        ? args.first
+     : slot == kSecond     ? args.second
+     : slot == kC          ? args.c
+     : slot == kNormWeight ? args.weight
+                           : args.fused[slot - kFirstFused]) = tensor_of(inputs, operand);
   }
-  for (size_t i = 0; i < outputs.size() && outputs[i].slot != kMoments; ++i)
+  for (size_t i = 0; i < outputs.size() && outputs[i].slot < kMoments; ++i)
     args.low[i] = tensor_of(edges.low, outputs[i]), args.high[i] = tensor_of(edges.high, outputs[i]);
   std::vector regions{inputs.region(), edges.low.region(), edges.high.region()};
   Buffer statistics;
   if (p.norm() && outputs[0].elements() > 0) {
-    statistics = norm_statistics(device, queue, p, inputs);
+    const std::vector<expected::SetStatistics> sets = Statistician(&device, queue, p, inputs).of_sets();
+    statistics = Buffer(device, std::span(sets).size_bytes());
+    queue.upload(statistics.address(), {reinterpret_cast<const char*>(sets.data()), statistics.bytes()});
+    args.weight_type = p.vector_type();
     args.norm = norm_rules_for(p);
     args.statistics = statistics.address();
     regions.push_back(statistics.region());

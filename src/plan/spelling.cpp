@@ -11,15 +11,20 @@ namespace ws {
 
 std::string spell(Type type) { return fmt::format("Type::{}", name_of(type)); }
 
+std::string spell(Measure measure) {
+  return measure == Measure::sums ? "Measure::sums" : measure == Measure::joint ? "Measure::joint" : "Measure::moments";
+}
+
 std::string spell(const Chain& chain) {
-  constexpr std::array kTensorCodes{"add", "add_scaled", "multiply", "store"};
+  constexpr std::array kTensorCodes{"add", "add_scaled", "multiply", "derivative", "store"};
   constexpr std::array kPers{"element", "column", "row", "result", "image"};
   std::vector<std::string> ops, tensors;
-  for (const FusedOp& op : std::span(chain.ops, chain.size)) {
-    const std::string_view code = has_tensor(op.code) ? kTensorCodes.at(size_t(op.code))
-                                                      : std::ranges::find(all_steps(), op.code, &StepInfo::code)->name;
-    ops.push_back(fmt::format("{{OpCode::{}, {}, {}}}", code, op.tensor, op.number));
-  }
+  const auto name = [&](OpCode code) -> std::string_view {
+    return has_tensor(code) ? kTensorCodes.at(size_t(code))
+                            : std::ranges::find(all_steps(), code, &StepInfo::code)->name;
+  };
+  for (const FusedOp& op : std::span(chain.ops, chain.size))
+    ops.push_back(fmt::format("{{OpCode::{}, {}, {}, OpCode::{}}}", name(op.code), op.tensor, op.number, name(op.of)));
   for (const ChainTensor& t : std::span(chain.tensors, chain.tensor_count))
     tensors.push_back(fmt::format("{{{}, Per::{}, {}}}", spell(t.type), kPers[size_t(t.per)], t.is_output));
   return fmt::format("{{.out = {}, .size = {}, .ops = {{{}}}, .tensor_count = {}, .tensors = {{{}}}}}",

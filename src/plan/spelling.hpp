@@ -8,6 +8,7 @@
 namespace ws {
 
 std::string spell(Type type);
+std::string spell(Measure measure);
 std::string spell(const Chain& chain);
 std::string spell(const SourceForm& form);
 std::string spell(const ResultForm& form);

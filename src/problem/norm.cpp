@@ -24,7 +24,8 @@ i64 Norm::terms() const {
 
 MainForms Norm::forms() const {
   const Five extents{n, sizes[0], sizes[1], sizes[2], c};
-  return {image_form("x", extents, rank, channels_last), {}, image_form("y", extents, rank, channels_last)};
+  const auto image = [&](std::string_view name) { return image_form(name, extents, rank, channels_last); };
+  return is_gradient ? MainForms{image("dy"), image("x"), image("dx")} : MainForms{image("x"), {}, image("y")};
 }
 
 void Norm::check() const {
@@ -38,6 +39,11 @@ void Norm::check() const {
   if (!(eps >= 0)) throw bad_input("eps={} must be 0 or more", eps);
   if (is_per_pixel() && moments != Moments::none)
     throw bad_input("{} takes its statistics from each pixel, so it has no key moments. Remove it.", name());
+  if (is_affine && !is_gradient)
+    throw bad_input("affine=1 is for kind=dgrad. Forwards, the weight and the bias are epilogue=scale+bias.");
+  if (is_gradient && moments == Moments::out) throw bad_input("kind=dgrad writes no moments. Remove moments=out.");
+  if (is_affine && c > 0 && n * pixels() == 0)
+    throw bad_input("affine=1 needs at least one pixel. With none, the weight's and the bias's gradients are 0.");
 }
 
 void Norm::read(const KeyReader& keys) {
@@ -47,6 +53,8 @@ void Norm::read(const KeyReader& keys) {
   for (int i = 3 - rank; i < 3; ++i) sizes[i] = keys.size(kNormAxes[i]);
   if (keys.has("groups")) groups = keys.size("groups", 1);
   eps = keys.real("eps", kUsualEps);
+  is_gradient = keys.word("kind", {"fprop", "dgrad"}) == 1;
+  is_affine = keys.word("affine", {"0", "1"}) == 1;
   moments = Moments(keys.word("moments", {"none", "given", "out"}));
   channels_last = keys.word("layout", {"nhwc", "nchw"}) == 0 || rank == 0;
 }
@@ -56,6 +64,8 @@ void Norm::write(KeyWriter& keys) const {
   keys.add("c", c);
   for (int i = 3 - rank; i < 3; ++i) keys.add(kNormAxes[i], sizes[i]);
   keys.add_unless(groups == 1, "groups", groups);
+  keys.add_unless(!is_gradient, "kind", "dgrad");
+  keys.add_unless(!is_affine, "affine", 1);
   keys.add_unless(moments == Moments::none, "moments", moments == Moments::given ? "given" : "out");
   keys.add_unless(channels_last || rank == 0, "layout", "nchw");
 }

@@ -10,7 +10,7 @@ struct Norm {
   /// What it does with the tensor `moments`.
   enum class Moments : u8 { none, given, out };
 
-  static constexpr std::string_view kKeys = "n c d h w groups eps moments layout beta epilogue vectors";
+  static constexpr std::string_view kKeys = "n c d h w groups eps kind affine moments layout beta epilogue vectors";
   static constexpr std::string_view kExample = "n=1 c=64 h=56 w=56";
   static constexpr double kUsualEps = 1e-5;
 
@@ -19,6 +19,8 @@ struct Norm {
   int rank = 0;
   std::array<i64, 3> sizes{1, 1, 1};  ///< d, h, w; only the last `rank` are given
   bool channels_last = true;
+  bool is_gradient = false;
+  bool is_affine = false;  ///< a gradient's: the norm had a weight and a bias, whose gradients it gives too
   Moments moments = Moments::none;
   double eps = kUsualEps;
 

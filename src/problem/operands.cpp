@@ -29,6 +29,16 @@ TensorForm form_for(Per per, const TensorForm& result) {
   }
 }
 
+Operand moments_operand(const Problem& p, const Five& result) {
+  const TensorForm all{"", {p.measures_batch() ? 1 : result[0], 1, 1, result[4], i64(p.measure())}};
+  const bool is_sums = p.measure() == Measure::sums;
+  Operand operand =
+      make_operand(p, kMoments, p.dtype == Type::f64 ? Type::f64 : Type::f32, is_sums ? "sums" : "moments",
+                   is_sums ? all.stored_as({0, 3}) : all.stored_as({0, 3, 4}));
+  operand.per = Per::image;
+  return operand;
+}
+
 /// The bytes that an operand covers within each period, if the strides that are not multiples of it stay inside.
 i64 width_within(const Operand& operand, i64 period) {
   const i64 element = bytes_of(operand.type);
@@ -84,11 +94,18 @@ std::vector<Operand> all_operands(const Problem& problem) {
   }
   const Norm::Moments use = problem.norm() ? problem.norm()->moments : Norm::Moments::none;
   if (use != Norm::Moments::none || problem.ends_in_moments()) {
-    const Five& result = forms.result.extents;
-    const TensorForm form = TensorForm{"moments", {result[0], 1, 1, result[4], 2}}.stored_as({0, 3, 4});
-    Operand& operand = add(kMoments, problem.dtype == Type::f64 ? Type::f64 : Type::f32, form.name, form);
-    operand.per = Per::image;
+    Operand& operand = operands.emplace_back(moments_operand(problem, forms.result.extents));
     operand.is_output = use != Norm::Moments::given;
+  }
+  if (problem.norm() && problem.norm()->is_affine) {
+    for (const auto& [slot, name] :
+         {std::pair{kNormWeight, "weight"}, {kNormWeightGradient, "dweight"}, {kNormBiasGradient, "dbias"}}) {
+      // Over its own axis alone, so that an output's elements are each at one place.
+      Operand& operand =
+          add(slot, problem.vector_type(), name, TensorForm{name, {1, 1, 1, 1, problem.norm()->c}}.stored_as({4}));
+      operand.per = Per::column;
+      operand.is_output = slot != kNormWeight;
+    }
   }
   return operands;
 }

@@ -16,7 +16,10 @@ enum Slot : int {
   kC,
   kFirstFused,
   kMoments = kFirstFused + kMaxSteps,
-  kWorkspace = kMoments + 4,
+  kNormWeight,
+  kNormWeightGradient,
+  kNormBiasGradient,
+  kWorkspace = kNormBiasGradient + 4,
   kSlots
 };
 

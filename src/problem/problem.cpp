@@ -25,7 +25,16 @@ Type Problem::default_out() const {
 Type Problem::type_of(const StepInfo& step) const {
   if (step.per == Per::element) return out;
   if (step.per == Per::result) return dtype == Type::f64 ? Type::f64 : Type::f32;
-  return f32_vectors ? Type::f32 : default_vector_type();
+  return vector_type();
+}
+
+Measure Problem::measure() const {
+  if (ends_in_moments()) return epilogue.back().info->measure;
+  return norm() && norm()->is_gradient ? Measure::joint : Measure::moments;
+}
+
+bool Problem::measures_batch() const {
+  return ends_in_moments() ? epilogue.back().info->over_batch : norm() && norm()->kind == Norm::Kind::batch;
 }
 
 Chain Problem::chain() const {
@@ -38,6 +47,7 @@ Chain Problem::chain() const {
     if (step.info->code == OpCode::moments) continue;
     FusedOp& op = chain.ops[chain.size++];
     op.code = step.info->code;
+    op.of = step.info->of;
     if (has_tensor(op.code))
       op.tensor = u8(std::ranges::find(operands, step.info, &StepOperand::info) - operands.begin());
     if (op.code == OpCode::store) op.tensor += stores++;

@@ -52,11 +52,15 @@ struct Problem {
 
   Type default_out() const;
   Type default_vector_type() const { return bytes_of(dtype) == 1 ? Type::f32 : out; }
+  Type vector_type() const { return f32_vectors ? Type::f32 : default_vector_type(); }
   /// Of the operand that a step reads or writes.
   Type type_of(const StepInfo& step) const;
 
-  /// Whether its last step writes the result's moments.
+  /// Whether its last step writes the result's moments, or its sums.
   bool ends_in_moments() const { return !epilogue.empty() && epilogue.back().info->code == OpCode::moments; }
+  /// What the operand in kMoments holds, and whether that is of all images as one.
+  Measure measure() const;
+  bool measures_batch() const;
 
   /// The steps that act on each element.
   Chain chain() const;

@@ -11,6 +11,15 @@
 namespace ws {
 namespace {
 
+constexpr StepInfo derivative_row(std::string_view name, OpCode of, int cost, std::string_view example = "") {
+  return {.name = name, .code = OpCode::derivative, .cost = cost, .example = example, .of = of};
+}
+
+constexpr StepInfo measuring_row(std::string_view name, Measure measure, bool over_batch) {
+  return {
+      .name = name, .code = OpCode::moments, .cost = 1 + int(measure), .measure = measure, .over_batch = over_batch};
+}
+
 // Stored tuning keys list strides in this order, so rows with operands keep their places among each other.
 constexpr auto kSteps = std::to_array<StepInfo>({
     {"bias", OpCode::add, 1, "", Per::column},
@@ -34,7 +43,20 @@ constexpr auto kSteps = std::to_array<StepInfo>({
     {"hardswish", OpCode::hardswish, 5},
     {"gelu", OpCode::gelu, 13},
     {"gelu_tanh", OpCode::gelu_tanh, 12},
-    {"moments", OpCode::moments, 3},
+    derivative_row("relu_grad", OpCode::relu, 3),
+    derivative_row("clamp_grad", OpCode::clamp, 4, "-1:1"),
+    derivative_row("leaky_relu_grad", OpCode::leaky_relu, 4, "0.5"),
+    derivative_row("silu_grad", OpCode::silu, 14),
+    derivative_row("hardsigmoid_grad", OpCode::hardsigmoid, 5),
+    derivative_row("hardswish_grad", OpCode::hardswish, 7),
+    derivative_row("gelu_grad", OpCode::gelu, 21),
+    derivative_row("gelu_tanh_grad", OpCode::gelu_tanh, 18),
+    measuring_row("sums", Measure::sums, false),
+    measuring_row("moments", Measure::moments, false),
+    measuring_row("joint_moments", Measure::joint, false),
+    measuring_row("batch_sums", Measure::sums, true),
+    measuring_row("batch_moments", Measure::moments, true),
+    measuring_row("batch_joint_moments", Measure::joint, true),
 });
 static_assert(std::ranges::count_if(kSteps, [](const StepInfo& s) { return s.per != Per::element; }) <= kMaxVectors);
 
@@ -61,6 +83,12 @@ EpilogueStep parse_step(std::string_view text, bool numbers) {
 }  // namespace
 
 int StepInfo::numbers() const { return example.empty() ? 0 : 1 + int(std::ranges::count(example, ':')); }
+
+std::string_view StepInfo::operand() const {
+  if (code == OpCode::derivative) return "saved";
+  if (measure == Measure::joint) return "norm_x";
+  return has_tensor(code) ? name : "";
+}
 
 std::span<const StepInfo> all_steps() { return kSteps; }
 
@@ -95,13 +123,13 @@ int cost_of(const Epilogue& epilogue) {
 }
 
 std::string StepOperand::name() const {
-  return ordinal == 0 ? std::string(info->name) : fmt::format("{}{}", info->name, ordinal);
+  return ordinal == 0 ? std::string(info->operand()) : fmt::format("{}{}", info->operand(), ordinal);
 }
 
 std::vector<StepOperand> operands_of(const Epilogue& epilogue) {
   std::vector<StepOperand> operands;
   for (const StepInfo& info : kSteps) {
-    if (!has_tensor(info.code)) continue;
+    if (info.operand().empty()) continue;
     const auto uses = int(std::ranges::count(epilogue, &info, &EpilogueStep::info));
     if (info.code != OpCode::store && uses > 0) operands.push_back({&info});
     for (int i = 1; info.code == OpCode::store && i <= uses; ++i) operands.push_back({&info, i});

@@ -8,16 +8,22 @@
 #include <vector>
 
 #include "abi/chain.hpp"
+#include "abi/moments.hpp"
 
 namespace ws {
 
 struct StepInfo {
-  std::string_view name;  ///< and that of its operand
+  std::string_view name;
   OpCode code;
-  int cost;                  ///< instructions per element, roughly
-  std::string_view example;  ///< of the numbers that follow its name, if it takes any
-  Per per = Per::element;    ///< of its operand, if its code has one
+  int cost;                            ///< instructions per element, roughly
+  std::string_view example;            ///< of the numbers that follow its name, if it takes any
+  Per per = Per::element;              ///< of its operand, if its code has one
+  OpCode of = OpCode::mul;             ///< the function, for a derivative
+  Measure measure = Measure::moments;  ///< for a step that measures the result
+  bool over_batch = false;             ///< and whether it takes all images as one
 
+  /// The name of the tensor that it has among the chain's, or nothing.
+  std::string_view operand() const;
   int numbers() const;
   /// A factor of 1 need not be written.
   bool has_default() const { return code == OpCode::add_scaled; }

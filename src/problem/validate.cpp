@@ -46,16 +46,25 @@ void check_moments(const Problem& p) {
   const auto steps = std::ranges::count(p.epilogue, OpCode::moments, [](const auto& step) { return step.info->code; });
   const bool has_key = p.norm() && p.norm()->moments != Norm::Moments::none;
   if (steps > int(p.ends_in_moments()))
-    throw bad_input("moments must be the epilogue's last step, and its only one of that name");
-  if (steps > 0 && p.gemm()) throw bad_input("moments are taken over an image's pixels, and a gemm has none");
+    throw bad_input("a step that writes moments or sums must be the epilogue's last step, and its only such one");
   if (steps > 0 && has_key)
-    throw bad_input("the key moments and the step moments would name the same tensor. Keep one.");
+    throw bad_input("the key moments and the step {} would need the same tensor. Keep one.",
+                    p.epilogue.back().info->name);
   if (steps == 0 && !has_key) return;
   const auto [n, d, h, w, c] = std::visit([](const auto& op) { return op.forms(); }, p.op).result.extents;
-  if (n * c > 0 && d * h * w == 0) throw bad_input("images with no pixels have no moments. Remove moments.");
+  if ((p.measures_batch() ? c : n * c) > 0 && (n == 0 || d * h * w == 0))
+    throw bad_input("a result with no pixels has no moments or sums. Remove them.");
+  if (p.gemm() && p.measures_batch()) check_count("the count of rows, batch x m,", {n, w});
+}
+
+void check_derivatives(const Problem& p) {
+  const std::vector<StepOperand> operands = operands_of(p.epilogue);
+  if (std::ranges::count(operands, OpCode::derivative, [](const StepOperand& each) { return each.info->code; }) > 1)
+    throw bad_input("two derivatives would both read the tensor saved. Keep one kind of step that ends in _grad.");
 }
 
 bool has_vectors(const Problem& p) {
+  if (p.norm() && p.norm()->is_affine) return true;
   return std::ranges::any_of(
       p.epilogue, [](const EpilogueStep& step) { return step.info->per == Per::column || step.info->per == Per::row; });
 }
@@ -103,6 +112,7 @@ void validate(Problem& problem) {
   if (problem.norm() && (bytes_of(problem.dtype) == 1 || problem.dtype != storage_of(problem.dtype)))
     throw bad_input("{} takes f16, bf16, f32 or f64, not {}", problem.name(), name_of(problem.dtype));
   check_epilogue(problem);
+  check_derivatives(problem);
   check_moments(problem);
   if (!has_vectors(problem) || problem.default_vector_type() == Type::f32) problem.f32_vectors = false;
   const std::vector<Operand> operands = all_operands(problem);

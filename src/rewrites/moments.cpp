@@ -1,5 +1,5 @@
-// The step `moments`, for any kernel: the problem runs without it, and a pass of its own then measures the result.
-// Beside those candidates stand the kernels that take the step in their epilogue.
+// The steps that measure the result, for any kernel: the problem runs without its last step, and a pass of its own then
+// measures the result. Beside those candidates stand the kernels that take the step in their epilogue.
 #include "families/norm/passes.hpp"
 #include "plan/strategies.hpp"
 
@@ -40,7 +40,7 @@ class Rewrite final : public Strategy {
   Proposal separate(const Request& request, const Planner& planner) const {
     Request plain = request;
     plain.problem.epilogue.pop_back();
-    plain.problem.strides.erase("moments");
+    for (const char* name : {"moments", "sums", "norm_x"}) plain.problem.strides.erase(name);
     plain.pin = request.pin.without("moments");
     Proposal proposal = planner.below(plain);
 
@@ -58,7 +58,7 @@ class Rewrite final : public Strategy {
 
   /// The pin is for the kernel that writes it.
   static norm::Tensors result_of(const Request& request) {
-    return norm::tensor_to_measure({request.problem, request.target}, kOut, false);
+    return norm::result_to_measure({request.problem, request.target});
   }
 };
 

@@ -1,5 +1,6 @@
 // Norms and moments: their text, worked examples, and the inputs on which plain sums of squares go wrong.
 #include <cmath>
+#include <numeric>
 
 #include "measure/checker.hpp"
 #include "support.hpp"
@@ -27,8 +28,12 @@ TEST(NormText, WhatCannotBeIsRefused) {
       {"layernorm f16 n=1 c=8 eps=-1", "0 or more"},
       {"batchnorm f16 n=1 c=8 w=0 moments=out", "no pixels"},
       {"batchnorm f16 n=1 c=8 moments=out epilogue=moments", "the same tensor"},
+      {"groupnorm f16 n=1 c=8 affine=1", "is for kind=dgrad"},
+      {"groupnorm f16 n=1 c=8 kind=dgrad moments=out", "writes no moments"},
+      {"layernorm f16 n=0 c=8 kind=dgrad affine=1", "at least one pixel"},
+      {"gemm f16 m=8 n=8 k=8 epilogue=relu_grad+silu_grad", "both read the tensor saved"},
       {"conv f16 n=1 c=8 k=8 w=4 s=1 epilogue=moments+relu", "last step"},
-      {"gemm f16 m=8 n=8 k=8 epilogue=moments", "a gemm has none"}};
+      {"gemm f16 m=0 n=8 k=8 epilogue=sums", "no pixels"}};
   for (const auto& each : cases)
     EXPECT_THAT([&] { parse_problem(each.first); }, ThrowsMessage<InputError>(HasSubstr(each.second)));
 }
@@ -56,6 +61,58 @@ TEST_P(Norms, WorkedExamples) {
   EXPECT_THAT(both["moments"], near({2, 1, 3, 16}));
   EXPECT_THAT(run("groupnorm f32 n=1 c=2 w=2 eps=0 moments=given", {{"x", x}, {"moments", {0, 2, 2, 4}}})["y"],
               near({0, 3, 1, -1}));
+}
+
+/// Central differences of the forward norm in f64 are an independent measure of its gradient.
+TEST_P(Norms, GradientsAreThoseOfTheForwardNorm) {
+  const Values x{1, 7, 3, -1, 2, 0.5, -4, 6}, dy{0.5, -1, 2, 3, -2, 1, 4, 0.25}, weight{2, -3};
+  for (const std::string name : {"groupnorm", "batchnorm", "layernorm", "rmsnorm", "l2norm"}) {
+    const std::string text = name + " f64 n=2 c=2 w=2 eps=3";
+    const auto slope = [&](const char* operand, size_t index) {
+      constexpr double kStep = 1e-5;
+      double difference = 0;
+      for (const double sign : {1.0, -1.0}) {
+        std::map<std::string, Values> inputs{{"x", x}, {"scale", weight}, {"bias", {0, 0}}};
+        inputs[operand][index] += sign * kStep;
+        const Values y = run(text + " epilogue=scale+bias", inputs)["y"];
+        difference += sign * std::inner_product(y.begin(), y.end(), dy.begin(), 0.0);
+      }
+      return difference / (2 * kStep);
+    };
+    auto got = run(text + " kind=dgrad affine=1", {{"x", x}, {"dy", dy}, {"weight", weight}});
+    for (const auto& [result, operand] : {std::pair{"dx", "x"}, {"dweight", "scale"}, {"dbias", "bias"}})
+      for (size_t i = 0; i < got.at(result).size(); ++i)
+        EXPECT_NEAR(got[result][i], slope(operand, i), 1e-8) << name << result;
+  }
+}
+
+TEST_P(Norms, AGradientIsRightWhereTheMeanIsFarFromZero) {
+  Values near_zero, far, dy;
+  for (int i = 0; i < 4 * 900; ++i) {
+    near_zero.push_back(i * 37 % 29 / 8.0 - 1.75);
+    far.push_back(near_zero.back() + 1000);
+    dy.push_back(i * 11 % 13 - 5);
+  }
+  for (const char* text :
+       {"groupnorm f32 n=2 c=4 w=450 groups=2", "batchnorm f32 n=900 c=4", "layernorm f32 n=900 c=4"}) {
+    const auto gradients = [&](const Values& x) {
+      return run(fmt::format("{} kind=dgrad affine=1", text), {{"x", x}, {"dy", dy}, {"weight", {1, 2, -1, 0.5}}});
+    };
+    auto expected = gradients(near_zero), got = gradients(far);
+    EXPECT_THAT(got["dx"], near(expected["dx"], 2e-3)) << text;
+    EXPECT_THAT(got["dweight"], near(expected["dweight"], 0.1)) << text;
+  }
+}
+
+TEST_P(Norms, GradientsMatchTheReferenceKernel) {
+  for (const char* text : {"groupnorm f16 n=3 c=12 w=70 groups=2 kind=dgrad affine=1 vectors=f32 epilogue=residual",
+                           "batchnorm bf16 n=3 c=8 h=5 w=16 kind=dgrad affine=1 moments=given",
+                           "l2norm f32 n=2 c=10 w=32 layout=nchw kind=dgrad affine=1 epilogue=joint_moments"}) {
+    const Request request = request_for(device(), text);
+    const Executable executable(device(), request.problem, propose(request).candidates.front().recipe());
+    const std::unique_ptr<Queue> queue = device().make_queue();
+    EXPECT_EQ(Checker(device(), *queue, request.problem, Checker::By::kernel).check(executable), std::nullopt) << text;
+  }
 }
 
 /// Three groups of four channels: one far from zero, one constant, and one with a NaN.
@@ -114,14 +171,17 @@ TEST_P(Norms, HopperMeasuresItsResultInTheEpilogue) {
        "load=halo,tile=256x64x16,patch=16x16,cluster=2x1"},
       {"bf16 n=2 h=20 w=9 k=96 r=3 s=3 pad=1 epilogue=residual+moments",
        "load=halo,tile=128x96x16,teams=2,warps=4x1x1"},
-      // Tiles that span several images, and images that span several tiles.
-      {"f16 n=7 h=4 w=12 k=16 r=3 s=3 pad=1 out=f32 epilogue=moments", "load=im2col,tile=256x16x16,warps=4x1x1"},
-      {"bf16 n=5 h=13 w=16 k=200 r=1 s=1 epilogue=moments", "load=matrix,tile=128x192x16,warps=8x1x1"},
-      // So many parts that two passes join them.
-      {"f16 n=1 w=33333 k=16 s=1 epilogue=moments", "load=matrix,tile=64x16x16"}};
+      // A batch whose tiles span several images, and images that span several tiles, in two columns.
+      {"f16 n=29 h=4 w=12 k=16 r=3 s=3 pad=1 out=f32 epilogue=batch_moments", "load=im2col,tile=256x16x16,warps=4x1x1"},
+      {"bf16 n=3 h=40 w=16 k=200 r=1 s=1 epilogue=sums", "load=matrix,tile=128x192x16,warps=8x1x1"},
+      // A backward pass: norm_x as the only input, and beside others.
+      {"f16 n=2 h=19 w=30 k=16 r=3 s=3 pad=1 kind=dgrad beta=2 epilogue=joint_moments",
+       "load=halo,tile=64x16x16,teams=2"},
+      {"bf16 n=3 w=333 k=128 s=1 epilogue=residual+relu_grad+batch_joint_moments",
+       "load=matrix,tile=64x64x16,teams=2"}};
   for (const auto& [text, pin] : cases) {
     Request request = request_for(device(), "conv " + text + " c=16", "hopper:moments=fused," + pin);
-    request.target.multiprocessors = 2;
+    request.target.multiprocessors = 5;
     const Candidate first = propose(request).candidates.front();
     EXPECT_THAT(failures(device(), request.problem, {&first, 1}), IsEmpty());
   }
@@ -146,6 +206,15 @@ TEST_P(Norms, TheCheckerCatchesAWrongVariance) {
   const Candidate unbiased = planted(right, device(), "variance", "const Real variance = moments.variance() * 1.001F;");
   EXPECT_THAT(failures(device(), request.problem, {&right, 1}), IsEmpty());
   EXPECT_THAT(failures(device(), request.problem, {&unbiased, 1}), ElementsAre(HasSubstr("elements are wrong")));
+}
+
+TEST_P(Norms, TheCheckerCatchesAWrongGradient) {
+  const Request request = request_for(device(), "batchnorm f32 n=600 c=4 kind=dgrad moments=given");
+  const Candidate right = propose(request).candidates.front();
+  const Candidate wrong =
+      planted(right, device(), "slope", "const Real slope = moments.covariance() * factor * factor * 1.01F;");
+  EXPECT_THAT(failures(device(), request.problem, {&right, 1}), IsEmpty());
+  EXPECT_THAT(failures(device(), request.problem, {&wrong, 1}), ElementsAre(HasSubstr("elements are wrong")));
 }
 
 }  // namespace

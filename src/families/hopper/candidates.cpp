@@ -66,6 +66,7 @@ class Search {
     Config config = config_for(gemm_, load);
     config.grouped_launch = pin_.has("abreast");
     config.moments = request_.problem.ends_in_moments();
+    config.measure = request_.problem.measure();
     std::set<std::array<int, 5>> seen;
     for (const Shape& shape : shapes()) {
       config.tile_m = pin_.get("tile", shape.tile_m, 0);
@@ -152,8 +153,9 @@ class Search {
   /// Makes the tiles in flight a square, which reads the fewest distinct rows and columns.
   int band_height(const Config& c, const Tiling& tiling) const {
     const double square = std::sqrt(double(request_.target.multiprocessors) * c.tile_n / c.tile_m) / c.cluster_m;
-    return pin_.get("swizzle",
-                    tiling.clusters_n * c.cluster_n <= 8 ? 1 : int(std::bit_floor(unsigned(1.2 * square) | 1U)));
+    return pin_.get("swizzle", c.moments || tiling.clusters_n * c.cluster_n <= 8
+                                   ? 1
+                                   : int(std::bit_floor(unsigned(1.2 * square) | 1U)));
   }
 
   void try_split(Option option, const Tiling& tiling) {
@@ -201,7 +203,8 @@ class Search {
       config.staging = staging;
       config.stages = pin_.get("stages", stages_that_fit(config));
       if (config.stages <= stages || refused(4, refuse_memory(config, request_.target))) continue;
-      option.estimate.us = estimate_us(gemm_, option, request_.target);
+      option.estimate.us = config.moments ? estimate_with_moments_us(request_, gemm_, option)
+                                          : estimate_us(gemm_, option, request_.target);
       options_.push_back(option);
       stages = config.stages;
       if (stages >= (staging == boxes ? 6 : 3)) break;

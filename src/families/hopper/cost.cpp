@@ -56,8 +56,8 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const double accesses = c.direct.vector == 0 ? 0 : layout.boxes * layout.box_columns / (2.0 * c.direct.vector);
   const double direct = accesses * ((c.direct.flat ? 3 : 5) * c.warps * (1 + layout.inputs + layout.outputs) +
                                     (c.direct.vector * bytes_of(c.chain.out) < 4 ? 50 : 0) * layout.inputs);
-  // Nor this: the instructions that measure a box, and those that join a warpgroup's.
-  const double moments = c.moments ? 50.0 * c.warps * layout.boxes + 300 : 0;
+  // Nor this: the instructions that measure a box.
+  const double moments = c.moments ? 15.0 * int(c.measure) * c.warps * layout.boxes : 0;
   const double epilogue =
       direct + moments + fit["hopper.box_clocks"] * layout.boxes +
       c.tile_m * c.tile_n * per_sum / fit["hopper.epilogue_instructions_per_clock"] +
@@ -74,8 +74,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   return fit["hopper.launch_us"] +
          blend(1e-3 * clocks / (fit["hopper.clock_share"] * target.sustained_ghz()),
                1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps())) +
-         (option.two_passes ? second_pass_us(target, gemm, option.slices) : 0) +
-         (c.moments ? joining_us(gemm, c, target) : 0);
+         (option.two_passes ? second_pass_us(target, gemm, option.slices) : 0);
 }
 
 }  // namespace ws::hopper

@@ -75,8 +75,8 @@ void append_arguments(Pass& pass, const Pass& more);
 /// Why the loader, or the option, cannot take the step `moments` in its epilogue.
 Refusal refuse_moments(const ImplicitGemm& gemm, Load load);
 Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const Option& option);
-/// The time of the passes that then join them.
-double joining_us(const ImplicitGemm& gemm, const Config& config, const Target& target);
+/// With the passes that then join them.
+double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option);
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder);
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder);

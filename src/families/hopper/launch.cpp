@@ -87,11 +87,11 @@ std::string spell_fields(const Config& c) {
       "    .a_along_m = {}, .b_along_n = {}, .axes = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
       "    .chain = {},\n    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
-      ".patches = {}, .moments = {}",
+      ".patches = {}, .moments = {}, .measure = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
       c.dilation_h, c.dilation_w, spell(c.chain), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
-      c.grouped_launch, c.unbatched_maps, c.patches, c.moments);
+      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure));
 }
 
 KernelText text_of(const Config& c) {

@@ -1,37 +1,51 @@
-// The step `moments` in the epilogue: each warpgroup writes those of its rows, and small passes join them.
+// The steps that measure the result, in the epilogue. A warpgroup carries its moments through an image's tiles, so each
+// block must keep to one column of tiles. A small pass then joins what the warpgroups have written.
 #include "families/hopper/hopper.hpp"
 #include "families/norm/passes.hpp"
 
 namespace ws::hopper {
 namespace {
 
-i64 images_of(const ImplicitGemm& gemm) { return gemm.tensors[0].rows.extents[0]; }
+/// How the warpgroups share out the images.
+struct Measuring {
+  i64 images, tiles;  ///< the latter along m, in an image
+  i64 rows = 0;       ///< of clusters in the grid, or 0 if too few fit
+  i64 blocks = 0, period = 0;
+  norm::Parts parts;
 
-norm::Parts parts_of(const ImplicitGemm& gemm, const Config& c) {
-  const i64 images = images_of(gemm), pixels = gemm.m / images, warpgroups = c.warps / 4;
-  const i64 rows = c.tile_m / warpgroups;
-  i64 count = ceil_div(pixels, rows) + i64(images > 1 && pixels % rows != 0);
-  if (c.load == Load::halo) {
-    const auto& [d, h, w] = gemm.axes;
-    count =
-        warpgroups * d.outputs * ceil_div<i64>(h.outputs, c.tile_m / c.patch_w) * ceil_div<i64>(w.outputs, c.patch_w);
+  Measuring(const Request& request, const ImplicitGemm& gemm, Config c)
+      : images(request.problem.measures_batch() ? 1 : gemm.tensors[0].rows.extents[0]) {
+    const Tiling tiling(gemm, c);
+    const int cluster = c.cluster_m * c.cluster_n;
+    rows = request.target.persistent_clusters(cluster, c.resident, tiling.blocks / cluster) / tiling.clusters_n;
+    // Odd rows of tiles run backwards, so a warpgroup must step over an even count.
+    if (rows < tiling.clusters_m && tiling.clusters_n > 1 && c.consumer_groups == 1) rows -= rows % 2;
+    blocks = rows * tiling.clusters_n * cluster;
+    period = rows * c.consumer_groups * std::exchange(c.cluster_m, 1);
+    tiles = Tiling(gemm, c).clusters_m / images;
+    parts = {Type::f32, c.measure, images, std::min(tiles, period) * (c.warps / 4), gemm.n, true};
   }
-  return {Type::f32, images, count, gemm.n, true};
-}
+};
 
 }  // namespace
 
 Refusal refuse_moments(const ImplicitGemm& gemm, Load load) {
   if (load == Load::matrix && (gemm.batch > 1 || filters_as_rows(gemm)))
     return "moments=fused needs one product whose rows are the pixels";
-  if (const i64 pixels = gemm.m / images_of(gemm); load != Load::halo && images_of(gemm) > 1 && pixels % kBoxRows != 0)
-    return fmt::format("moments=fused needs an image's pixels to be a multiple of {}; there are {}", kBoxRows, pixels);
   return std::nullopt;
 }
 
 Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const Option& option) {
-  if (option.slices > 1 || option.ragged) return "moments=fused needs split=1, and a result that TMA can write";
-  const norm::Parts parts = parts_of(gemm, option.config);
+  const Config& c = option.config;
+  if (option.slices > 1 || option.ragged || option.swizzle > 1)
+    return "moments=fused needs split=1, swizzle=1, and a result that TMA can write";
+  if (c.measure == Measure::joint && gemm.tensors.back().is_vector()) return "moments=fused cannot broadcast norm_x";
+  const Measuring measuring(request, gemm, c);
+  if (const i64 pixels = gemm.m / measuring.images;
+      c.load != Load::halo && measuring.images > 1 && pixels % c.tile_m != 0)
+    return fmt::format("moments=fused needs an image's {} pixels to be whole tiles of {}", pixels, c.tile_m);
+  if (measuring.rows == 0) return "moments=fused needs blocks for two whole rows of tiles";
+  const norm::Parts& parts = measuring.parts;
   if (double(parts.images) * double(parts.count) > double(kMaxIndex)) return "moments=fused would have too many parts";
   const size_t needed =
       round_up<size_t>(gemm.packed_bytes, RecipeBuilder::kAlignment) + parts.bytes() + norm::join_bytes(parts);
@@ -40,23 +54,30 @@ Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const O
   return std::nullopt;
 }
 
-double joining_us(const ImplicitGemm& gemm, const Config& config, const Target& target) {
-  return norm::join_us(target, parts_of(gemm, config));
+double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option) {
+  const Measuring measuring(request, gemm, option.config);
+  Target used = request.target;
+  used.multiprocessors = int(std::min<i64>(used.multiprocessors, measuring.blocks));
+  return estimate_us(gemm, option, used) + norm::join_us(request.target, measuring.parts);
 }
 
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder) {
-  const norm::Parts parts = parts_of(gemm, option.config);
-  const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, parts);
+  const Measuring measuring(request, gemm, option.config);
+  const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, measuring.parts);
   PassBuilder<MomentsTarget> target;
-  target.arguments = {
-      .pixels = int(gemm.m / parts.images), .height = int(gemm.axes[1].outputs), .width = int(gemm.axes[2].outputs)};
+  target.arguments = {.images = int(measuring.images),
+                      .height = int(gemm.axes[1].outputs),
+                      .width = int(gemm.axes[2].outputs),
+                      .tiles = Divisor::of(measuring.tiles),
+                      .period = Divisor::of(measuring.period)};
   partial.bind(target, target.arguments.view);
   Pass pass = make_pass(gemm, option, request.target);
+  pass.grid.blocks = measuring.blocks;
   const size_t bytes = pass.arguments.size() + sizeof(TensorMap);  // the target takes a map's room
   append_arguments(pass, target.finish({}, {}));
   pass.arguments.resize(bytes);
   builder.add_main(std::move(pass));
-  norm::emit_join(parts, partial, norm::StoredMoments::operand_of(request.problem), builder);
+  norm::emit_join(measuring.parts, partial, norm::StoredMoments::operand_of(request.problem), builder);
 }
 
 }  // namespace ws::hopper

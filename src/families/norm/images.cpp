@@ -1,5 +1,5 @@
-// Group and batch norm, as up to three passes: one measures the moments of slices, one joins those, and one applies
-// them. The last can join a few by itself, and can measure too if each block holds whole groups.
+// Group and batch norm, or their gradients, as up to three passes: one measures the moments of slices, one joins those,
+// and one applies them. The last can join a few by itself, and can measure too if each block holds whole groups.
 #include <numeric>
 
 #include "families/norm/passes.hpp"
@@ -30,13 +30,13 @@ class Plans {
         is_given_(op_.moments == Norm::Moments::given),
         writes_(op_.moments == Norm::Moments::out),
         applied_(tensors_to_apply(request, is_batch_)),
-        measured_(tensor_to_measure(request, kFirst, is_batch_ && !writes_)) {}
+        measured_(inputs_to_measure(request, is_batch_)) {}
 
   Found<Option> search() const {
     if (const int across = request_.pin.get("sharers", 1); across > most_across(applied_))
       return {.refusals = {fmt::format("sharers is at most {} here; got {}", most_across(applied_), across)}};
     std::vector<Option> options;
-    if (!is_given_ && !(is_batch_ && writes_) && !request_.pin.has("pixels") && !request_.pin.has("split"))
+    if (!is_given_ && !op_.is_gradient && !request_.pin.has("pixels") && !request_.pin.has("split"))
       for (const int across : request_.pin.choices("sharers", whole_choices())) offer(whole(across), options);
     for (const std::optional<Tiling>& measuring : measuring_choices())
       for (const Tiling& applying : applying_choices())
@@ -50,23 +50,26 @@ class Plans {
   void emit(const Option& o, RecipeBuilder& builder) const {
     std::optional<StoredMoments> operand;
     if (is_given_ || writes_) operand = StoredMoments::operand_of(request_.problem);
-    if (o.is_whole) return builder.add_main(image_pass(applied_, o.applying, {&op_, true, operand}));
+    if (o.is_whole) return builder.add_main(image_pass(applied_, o.applying, {&request_.problem, true, operand}));
 
     StoredMoments moments = o.measuring
                                 ? emit_measure(measured_, *o.measuring, o.joins ? std::nullopt : operand, builder)
                                 : operand.value();
-    if (is_batch_ && is_given_) moments = moments.as_one_image(op_.n);
     if (o.joins) {
       const StoredMoments joined = writes_ ? operand.value() : StoredMoments::buffer(builder, Parts::of(applied_, 1));
-      emit_join(parts_of(moments.view.parts), moments, joined, builder);
+      emit_join(Parts::of(measured_, moments.view.parts), moments, joined, builder);
       moments = joined;
     }
-    if (is_batch_ && writes_) moments = moments.as_one_image(op_.n);
-    builder.add_main(image_pass(applied_, o.applying, {&op_, false, moments}));
+    Task task{&request_.problem, false, moments};
+    if (has_shares()) task.shares = StoredMoments::buffer(builder, shares());
+    builder.add_main(image_pass(applied_, interleaved(request_.target, applied_, o.applying), task));
+    if (task.shares) emit_affine_gradients(request_.problem, shares(), *task.shares, builder);
   }
 
  private:
-  Parts parts_of(i64 count) const { return Parts::of(writes_ ? measured_ : applied_, count); }
+  /// Of the affine gradients, one from each image.
+  bool has_shares() const { return op_.is_affine && applied_.images > 1; }
+  Parts shares() const { return {applied_.form.real, Measure::joint, 1, applied_.images, applied_.channels}; }
   i64 group_channels() const { return op_.shared_extents()[4]; }
   /// The fewest runs that are whole groups.
   i64 group_runs() const { return group_channels() / std::gcd<i64>(group_channels(), applied_.form.channels_in_run()); }
@@ -131,12 +134,14 @@ class Plans {
 
   std::optional<Option> in_passes(const Tiling& applying, const std::optional<Tiling>& measuring, bool joins) const {
     const i64 slices = measuring ? measuring->slices(measured_) : 0;
-    const i64 parts = is_given_ ? (is_batch_ ? op_.n : 1) : slices;
-    if ((joins && parts == 1 && !request_.pin.has("passes")) || (writes_ && !joins && parts > 1)) return std::nullopt;
+    const Parts parts = Parts::of(measured_, std::max(slices, 1L));
+    if (joins && (is_given_ || (parts.count == 1 && !request_.pin.has("passes")))) return std::nullopt;
+    if (!joins && parts.count > 1 && (writes_ || op_.is_affine)) return std::nullopt;
     size_t workspace = joins && !writes_ ? Parts::of(applied_, 1).bytes() : 0;
-    if (joins) workspace += join_bytes(parts_of(parts));
-    if (measuring && (!writes_ || joins)) workspace += Parts::of(measured_, slices).bytes();
-    const i64 left = is_batch_ && writes_ ? op_.n : joins ? 1 : parts;
+    if (joins) workspace += join_bytes(parts);
+    if (measuring && (!writes_ || joins)) workspace += parts.bytes();
+    if (has_shares()) workspace += shares().bytes() + join_bytes(shares());
+    const i64 left = joins ? 1 : parts.count;
     if (workspace > request_.max_workspace || left * group_channels() > kMaxIndex) return std::nullopt;
     if (measuring && measuring->blocks(measured_) > double(kMaxIndex)) return std::nullopt;
 
@@ -144,7 +149,8 @@ class Plans {
     double us =
         sweep_us(request_.target, applied_, applying, lists_us(request_.target, groups, left * group_channels()));
     if (measuring) us += measure_us(request_.target, measured_, *measuring);
-    if (joins) us += join_us(request_.target, parts_of(parts));
+    if (joins) us += join_us(request_.target, parts);
+    if (has_shares()) us += join_us(request_.target, shares());
     return Option{.passes = 1 + int(joins) + int(measuring.has_value()),
                   .applying = applying,
                   .measuring = measuring,

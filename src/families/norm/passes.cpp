@@ -24,29 +24,41 @@ Pass make_image_pass(const Tensors& tensors, const Tiling& tiling, const Task& t
   const images::Config c{.form = tensors.form,
                          .measures = task.measures,
                          .writes = task.measures && task.moments,
-                         .applies = task.norm != nullptr,
+                         .applies = task.problem != nullptr,
                          .loops = tiling.band > tiling.across,
-                         .unroll = unroll_of(tensors)};
+                         .unroll = unroll_of(tensors),
+                         .measure = tensors.measure,
+                         .normalises_pixels = task.pixel_statistics.has_value(),
+                         .affine = task.problem ? affine_form_of(*task.problem) : AffineForm{}};
   PassBuilder<images::Arguments<Real>> pass;
   auto& args = pass.arguments;
   bind_tensors(pass, tensors);
   if (task.moments) task.moments->bind(pass, args.moments);
+  if (task.shares) task.shares->bind(pass, args.shares);
+  if (task.pixel_statistics) pass.bind(args.pixel_statistics, *task.pixel_statistics);
   args.bands = Divisor::of(tiling.bands(tensors));
   args.slices = Divisor::of(tiling.slices(tensors));
+  args.interleaved = Divisor::of(tiling.interleaved);
+  args.images = int(tensors.images);
   args.across = Divisor::of(tiling.across);
   args.down = Divisor::of(tiling.down());
   args.band = int(std::min(tiling.band * c.form.channels_in_run(), tensors.channels));
   args.slice = int(std::min(tiling.slice, tensors.rows.size()));
-  if (task.norm) {
-    args.group = Divisor::of(task.norm->shared_extents()[4]);
-    args.eps = Real(task.norm->eps);
+  if (task.problem) {
+    args.group = Divisor::of(task.problem->norm()->shared_extents()[4]);
+    args.eps = Real(task.problem->norm()->eps);
+    bind_affine(pass, *task.problem);
   }
+  const bool is_joint = c.measure == Measure::joint;
+  const char* job = c.applies ? (is_joint ? "norm_gradient" : "normalise") : is_joint ? "joint_moments" : "moments";
   const KernelText text{
-      .entry = fmt::format("{}_{}", c.applies ? "normalise" : "moments", name_of(c.form.input)),
+      .entry = fmt::format("{}_{}", job, name_of(c.form.input)),
       .includes = {"norm/images.cuh"},
       .space = "norm::images",
-      .config = fmt::format(".form = {},\n    .measures = {}, .writes = {}, .applies = {}, .loops = {}, .unroll = {}",
-                            spell(c.form), c.measures, c.writes, c.applies, c.loops, c.unroll),
+      .config = fmt::format(".form = {},\n    .measures = {}, .writes = {}, .applies = {}, .loops = {}, .unroll = {},\n"
+                            "    .measure = {}, .normalises_pixels = {}, .affine = {}",
+                            spell(c.form), c.measures, c.writes, c.applies, c.loops, c.unroll, ws::spell(c.measure),
+                            c.normalises_pixels, spell(c.affine)),
       .threads = kThreads,
       .resident = kResident};
   return pass.finish(text.source(), {i64(tiling.blocks(tensors)), kThreads, 1, images::Layout(c).bytes});
@@ -61,7 +73,9 @@ std::optional<Parts> halfway(Parts parts) {
   return parts;
 }
 
-Pass join_pass(const Parts& parts, const StoredMoments& from, const StoredMoments& to) {
+/// To moments, or to the affine gradients of a problem.
+Pass join_pass(const Parts& parts, const StoredMoments& from, const StoredMoments& to,
+               const Problem* problem = nullptr) {
   const i64 slice = ceil_div<i64>(parts.count, to.view.parts);
   // Enough lanes share a channel for each to load its parts at once.
   const i64 band = kThreads / std::min(i64(std::bit_ceil(u64(ceil_div<i64>(slice, join::kAtOnce)))), 32L);
@@ -73,45 +87,53 @@ Pass join_pass(const Parts& parts, const StoredMoments& from, const StoredMoment
                     .slice = int(slice),
                     .channels = int(parts.channels)};
   from.bind(pass, pass.arguments.from);
-  to.bind(pass, pass.arguments.to);
-  const KernelText text{.entry = fmt::format("join_moments_{}", name_of(parts.real)),
-                        .includes = {"norm/join.cuh"},
-                        .space = "norm::join",
-                        .config = fmt::format(".real = {}, .reads_weights = {}, .writes_weights = {}",
-                                              ws::spell(parts.real), parts.has_weights, to.view.weights != 0),
-                        .threads = kThreads};
+  if (problem) bind_affine(pass, *problem);
+  else to.bind(pass, pass.arguments.to);
+  const KernelText text{
+      .entry = fmt::format("join_moments_{}", name_of(parts.real)),
+      .includes = {"norm/join.cuh"},
+      .space = "norm::join",
+      .config = fmt::format(".real = {}, .reads_weights = {}, .writes_weights = {}, .measure = {}, .affine = {}",
+                            ws::spell(parts.real), parts.has_weights, to.view.weights != 0, ws::spell(parts.measure),
+                            spell(problem ? affine_form_of(*problem) : AffineForm{})),
+      .threads = kThreads};
   return pass.finish(text.source(), {parts.images * to.view.parts * bands, kThreads});
+}
+
+void emit_joins(const Parts& parts, const StoredMoments& from, const StoredMoments& to, const Problem* problem,
+                RecipeBuilder& builder) {
+  const std::optional<Parts> fewer = halfway(parts);
+  if (!fewer) return builder.add(join_pass(parts, from, to, problem));
+  const StoredMoments between = StoredMoments::buffer(builder, *fewer);
+  builder.add(join_pass(parts, from, between));
+  builder.add(join_pass(*fewer, between, to, problem));
 }
 
 }  // namespace
 
 StoredMoments StoredMoments::operand_of(const Problem& problem) {
-  const Operand operand = all_operands(problem).back();
+  const Operand operand = *find_operand(all_operands(problem), kMoments);
   const i64 element = bytes_of(operand.type);
   return {kMoments,
           {.image = operand.steps[0] * element,
            .channel = operand.steps[3] * element,
-           .variance = operand.steps[4] * element}};
+           .number = operand.steps[4] * element}};
 }
 
 size_t Parts::bytes() const {
-  return round_up<size_t>(images * count * (2 * channels + i64(has_weights)) * bytes_of(real),
+  return round_up<size_t>(images * count * (i64(measure) * channels + i64(has_weights)) * bytes_of(real),
                           RecipeBuilder::kAlignment);
 }
 
 StoredMoments StoredMoments::buffer(RecipeBuilder& builder, const Parts& parts) {
-  const i64 element = bytes_of(parts.real), part = parts.channels * 2 * element;
+  const i64 element = bytes_of(parts.real), numbers = i64(parts.measure) * element, part = parts.channels * numbers;
   return {builder.buffer(parts.bytes()),
           {.image = parts.count * part,
            .part = part,
-           .channel = 2 * element,
-           .variance = element,
+           .channel = numbers,
+           .number = element,
            .parts = int(parts.count),
            .weights = parts.has_weights ? Address(parts.images * parts.count * part) : 0}};
-}
-
-StoredMoments StoredMoments::as_one_image(i64 images) const {
-  return {ref, {.part = view.image, .channel = view.channel, .variance = view.variance, .parts = int(images)}};
 }
 
 Tiling Tiling::of(const Tensors& tensors, int across, i64 slices) {
@@ -136,6 +158,11 @@ i64 slices_for(const Target& target, const Tensors& tensors, int across, double 
   return std::max(i64(waves * kResident * target.multiprocessors / tiles), 1L);
 }
 
+Tiling interleaved(const Target& target, const Tensors& tensors, Tiling tiling) {
+  tiling.interleaved = std::max(i64(kResident) * target.multiprocessors / tiling.bands(tensors), 1L);
+  return tiling;
+}
+
 double sweep_us(const Target& target, const Tensors& tensors, const Tiling& tiling, double fixed_us) {
   const Costs& fit = costs_for(target);
   const Form& form = tensors.form;
@@ -147,7 +174,7 @@ double sweep_us(const Target& target, const Tensors& tensors, const Tiling& tili
   const double memory =
       1e-3 * tensors.bytes / efficiency / std::min(target.sustained_gbps(), blocks * fit["norm.block_gbps"]);
   const double idle = 1 - blocks / (waves * kResident * target.multiprocessors);
-  const i64 in_flight = tensors.views.size() == 1 ? 8 : unroll_of(tensors);
+  const i64 in_flight = tensors.views.size() == tensors.measured() ? 8 / i64(tensors.measured()) : unroll_of(tensors);
   const auto trips = double(ceil_div<i64>(width, tiling.across) * ceil_div(rows, in_flight * tiling.down()));
   const double waits = waves * (fixed_us + trips * fit["norm.round_trip_us"]);
   // Nothing hides the first wave's fixed part, and the last blocks do not end together.
@@ -187,21 +214,23 @@ Pass image_pass(const Tensors& tensors, const Tiling& tiling, const Task& task) 
 }
 
 StoredMoments emit_measure(const Tensors& tensors, const Tiling& tiling, const std::optional<StoredMoments>& whole,
-                           RecipeBuilder& builder) {
+                           RecipeBuilder& builder, std::optional<Ref> pixel_statistics) {
   const i64 slices = tiling.slices(tensors);
   StoredMoments moments = whole && slices == 1 ? *whole : StoredMoments::buffer(builder, Parts::of(tensors, slices));
   if (slices > 1)
     moments.view.last_weight = double(tensors.rows.size() - (slices - 1) * tiling.slice) / double(tiling.slice);
-  builder.add(image_pass(tensors, tiling, {.measures = true, .moments = moments}));
+  builder.add(
+      image_pass(tensors, tiling, {.measures = true, .moments = moments, .pixel_statistics = pixel_statistics}));
   return moments;
 }
 
 void emit_join(const Parts& parts, const StoredMoments& from, const StoredMoments& to, RecipeBuilder& builder) {
-  const std::optional<Parts> fewer = halfway(parts);
-  if (!fewer) return builder.add(join_pass(parts, from, to));
-  const StoredMoments between = StoredMoments::buffer(builder, *fewer);
-  builder.add(join_pass(parts, from, between));
-  builder.add(join_pass(*fewer, between, to));
+  emit_joins(parts, from, to, nullptr, builder);
+}
+
+void emit_affine_gradients(const Problem& problem, const Parts& parts, const StoredMoments& from,
+                           RecipeBuilder& builder) {
+  emit_joins(parts, from, {}, &problem, builder);
 }
 
 size_t join_bytes(const Parts& parts) {

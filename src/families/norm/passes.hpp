@@ -7,11 +7,12 @@ namespace ws::norm {
 /// The moments of so many parts of each image.
 struct Parts {
   Type real = Type::f32;
+  Measure measure = Measure::moments;
   i64 images = 0, count = 1, channels = 0;
   bool has_weights = false;
 
   static Parts of(const Tensors& tensors, i64 count) {
-    return {tensors.form.real, tensors.images, count, tensors.channels};
+    return {tensors.form.real, tensors.measure, tensors.images, count, tensors.channels};
   }
   /// Of a buffer for them.
   size_t bytes() const;
@@ -26,9 +27,6 @@ struct StoredMoments {
   static StoredMoments operand_of(const Problem& problem);
   static StoredMoments buffer(RecipeBuilder& builder, const Parts& parts);
 
-  /// So many images, of one part each, as the parts of one.
-  StoredMoments as_one_image(i64 images) const;
-
   template <class Arguments>
   void bind(PassBuilder<Arguments>& pass, MomentsView& field) const {
     field = view;
@@ -41,6 +39,7 @@ struct StoredMoments {
 struct Tiling {
   int across = 1;           ///< threads over the band
   i64 band = 1, slice = 1;  ///< runs across, and rows
+  i64 interleaved = 1;      ///< slices that share out their rows; only where nothing is measured
 
   /// A band that its threads take at once, and at most so many slices.
   static Tiling of(const Tensors& tensors, int across, i64 slices);
@@ -59,6 +58,9 @@ int most_across(const Tensors& tensors);
 /// The most slices with which the blocks fit in so many waves.
 i64 slices_for(const Target& target, const Tensors& tensors, int across, double waves);
 
+/// The same, with the slices of each wave interleaved.
+Tiling interleaved(const Target& target, const Tensors& tensors, Tiling tiling);
+
 /// The time of a launch whose blocks each go over their tile once, and spend `fixed_us` on other things.
 double sweep_us(const Target& target, const Tensors& tensors, const Tiling& tiling, double fixed_us);
 double measure_us(const Target& target, const Tensors& tensors, const Tiling& tiling);
@@ -68,20 +70,25 @@ double lists_us(const Target& target, i64 lists, i64 length);
 /// The fastest tiling to measure with, whose partial moments fit in `workspace`.
 Tiling best_measuring(const Target& target, const Tensors& tensors, size_t workspace);
 
-/// What a pass does. It applies if `norm` is given, and measures unless it reads `moments`.
+/// What a pass does. It applies if `problem` is given, and measures unless it reads `moments`.
 struct Task {
-  const Norm* norm = nullptr;
+  const Problem* problem = nullptr;
   bool measures = false;
   std::optional<StoredMoments> moments;
+  std::optional<StoredMoments> shares;  ///< for several images, each one's share of the affine gradients
+  std::optional<Ref> pixel_statistics;  ///< with which x is normalised before it is measured
 };
 Pass image_pass(const Tensors& tensors, const Tiling& tiling, const Task& task);
 
 /// Adds a pass that measures. It writes to `whole` if that is given and there is one slice, and else to a buffer.
 StoredMoments emit_measure(const Tensors& tensors, const Tiling& tiling, const std::optional<StoredMoments>& whole,
-                           RecipeBuilder& builder);
+                           RecipeBuilder& builder, std::optional<Ref> pixel_statistics = {});
 
 /// Joins each image's parts: in one pass, or if there are many, in two and through a buffer of `join_bytes`.
 void emit_join(const Parts& parts, const StoredMoments& from, const StoredMoments& to, RecipeBuilder& builder);
+/// The same for one image's joint moments of the normalised x and dy, which give the problem's affine gradients.
+void emit_affine_gradients(const Problem& problem, const Parts& parts, const StoredMoments& from,
+                           RecipeBuilder& builder);
 size_t join_bytes(const Parts& parts);
 double join_us(const Target& target, const Parts& parts);
 

@@ -1,7 +1,8 @@
-// The norms over each pixel's channels.
+// The norms over each pixel's channels, and their gradients. Those of the weight and the bias are sums over pixels,
+// which take a pass of their own.
 #include <bit>
 
-#include "families/norm/tensors.hpp"
+#include "families/norm/passes.hpp"
 #include "plan/costs.hpp"
 #include "plan/family.hpp"
 #include "plan/spelling.hpp"
@@ -17,6 +18,7 @@ constexpr i64 kMostKept = 16;
 
 struct Option {
   Config config;
+  Tiling summing;  ///< for the affine gradients
   Estimate estimate;
 };
 
@@ -27,9 +29,15 @@ Rule rule_of(const Norm& op) {
 
 /// Enough registers for the runs that are kept, and for the epilogue.
 int resident_blocks(const Tensors& tensors, const Config& c) {
-  const int runs = c.kept * (1 + tensors.streamed_inputs()) + (c.form.along_pixels ? 4 : 0);
+  const int runs = c.kept * (1 + tensors.streamed_inputs()) + (c.form.along_pixels ? 4 : 0) + (c.is_gradient ? 4 : 0);
   if (c.form.real == Type::f64 || runs > 8) return 2;
   return runs > 4 ? 3 : 4;
+}
+
+/// A mean and a factor for each pixel.
+size_t statistics_bytes(const Problem& problem) {
+  return round_up<size_t>(problem.norm()->n * problem.norm()->pixels() * 2 * bytes_of(accumulator_type(problem.dtype)),
+                          RecipeBuilder::kAlignment);
 }
 
 double estimate_us(const Request& request, const Tensors& tensors, const Config& c) {
@@ -41,7 +49,7 @@ double estimate_us(const Request& request, const Tensors& tensors, const Config&
   const i64 piece = run_bytes * (c.form.along_pixels ? c.down() : c.across);
   const double efficiency = c.form.along_pixels || piece < 64 ? piece_efficiency(piece) : 1;
   const double memory = 1e-3 * tensors.bytes * (c.kept > 0 ? 1 : 1.5) / (target.sustained_gbps() * efficiency);
-  const double sums = (c.rule == Rule::layer ? 2 : 1) * c.form.pixels_in_run();
+  const double sums = (c.rule == Rule::layer ? 2 : 1) * (c.is_gradient ? 2 : 1) * c.form.pixels_in_run();
   const double instructions = 60 + sums * (20 + 2 * std::bit_width(unsigned(c.across)) + (c.spans_warps() ? 20 : 0)) +
                               double(each) * (10 + c.form.run * (7 + cost_of(request.problem.epilogue)));
   const double share = std::ceil(blocks / target.multiprocessors);
@@ -60,37 +68,61 @@ Found<Option> search(const Request& request) {
     return {.refusals = {fmt::format("sharers is a power of two up to {}; got {}", kThreads, pinned)}};
   const Tensors tensors = tensors_to_apply(request, true);
   const Extents extents{double(tensors.rows.size()), double(tensors.channels), 1};
+  const Norm& op = *request.problem.norm();
+  Tiling summing;
+  double summing_us = 0;
+  if (op.is_affine) {
+    const Tensors inputs = inputs_to_measure(request, true);
+    const size_t statistics = statistics_bytes(request.problem), least = statistics + Parts::of(inputs, 1).bytes();
+    if (least > request.max_workspace)
+      return {.refusals = {fmt::format("affine=1 needs {} bytes of workspace, over the cap of {}", least,
+                                       request.max_workspace)}};
+    summing = best_measuring(request.target, inputs, request.max_workspace - statistics);
+    summing_us = measure_us(request.target, inputs, summing) +
+                 join_us(request.target, Parts::of(inputs, summing.slices(inputs)));
+  }
   std::vector<Option> options;
   for (const int across : request.pin.choices("sharers", {1, 2, 4, 8, 16, 32, 64, 128, 256})) {
     if (!options.empty() && across >= 2 * tensors.runs_across()) break;
     const i64 each = ceil_div<i64>(tensors.runs_across(), across);
     const bool fits = each * (1 + tensors.streamed_inputs()) <= kMostKept;
-    const Config config{tensors.form, rule_of(*request.problem.norm()), across, fits ? int(each) : 0};
-    options.push_back({config, {estimate_us(request, tensors, config), extents}});
+    const Config config{tensors.form,         rule_of(op),    across,
+                        fits ? int(each) : 0, op.is_gradient, affine_form_of(request.problem)};
+    options.push_back({config, summing, {estimate_us(request, tensors, config) + summing_us, extents}});
   }
   keep_cheapest(options, 4, 2);
   return {std::move(options)};
 }
 
 template <class Real>
-Pass make_pass(const Request& request, const Config& c) {
+Pass make_pass(const Request& request, const Config& c, Ref statistics) {
   constexpr std::array kRules{"layer", "rms", "l2"};
   const Tensors tensors = tensors_to_apply(request, true);
   PassBuilder<Arguments<Real>> pass;
   bind_tensors(pass, tensors);
+  bind_affine(pass, request.problem);
+  if (c.affine.exists) pass.bind(pass.arguments.statistics, statistics);
   pass.arguments.eps = Real(request.problem.norm()->eps);
-  const KernelText text{.entry = fmt::format("{}_{}", request.problem.name(), name_of(c.form.input)),
-                        .includes = {"norm/pixels.cuh"},
-                        .space = "norm::pixels",
-                        .config = fmt::format(".form = {},\n    .rule = Rule::{}, .across = {}, .kept = {}",
-                                              spell(c.form), kRules[size_t(c.rule)], c.across, c.kept),
-                        .threads = kThreads,
-                        .resident = resident_blocks(tensors, c)};
+  const KernelText text{
+      .entry = fmt::format("{}{}_{}", request.problem.name(), c.is_gradient ? "_gradient" : "", name_of(c.form.input)),
+      .includes = {"norm/pixels.cuh"},
+      .space = "norm::pixels",
+      .config =
+          fmt::format(".form = {},\n    .rule = Rule::{}, .across = {}, .kept = {}, .is_gradient = {}, .affine = {}",
+                      spell(c.form), kRules[size_t(c.rule)], c.across, c.kept, c.is_gradient, spell(c.affine)),
+      .threads = kThreads,
+      .resident = resident_blocks(tensors, c)};
   return pass.finish(text.source(), {ceil_div<i64>(tensors.rows.size(), c.down()), kThreads, 1, c.shared_bytes()});
 }
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
-  builder.add_main((request.problem.dtype == Type::f64 ? make_pass<double> : make_pass<float>)(request, option.config));
+  const Config& c = option.config;
+  const Ref statistics = c.affine.exists ? builder.buffer(statistics_bytes(request.problem)) : Ref();
+  builder.add_main((request.problem.dtype == Type::f64 ? make_pass<double> : make_pass<float>)(request, c, statistics));
+  if (!c.affine.exists) return;
+  const Tensors inputs = inputs_to_measure(request, true);
+  const StoredMoments sums = emit_measure(inputs, option.summing, std::nullopt, builder, statistics);
+  emit_affine_gradients(request.problem, Parts::of(inputs, sums.view.parts), sums, builder);
 }
 
 std::vector<Family<Option>::Field> fields() {

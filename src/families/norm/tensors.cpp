@@ -48,7 +48,7 @@ void choose_runs(Tensors& tensors, std::span<const Operand> operands, const Requ
   run.add(form.along_pixels ? tensors.rows.extents[3] : tensors.channels);
   for (size_t i = 0; i < operands.size(); ++i) {
     const View& view = tensors.views[i].second;
-    if (operands[i].slot >= kFirstFused && !operands[i].is_output) {
+    if (i >= tensors.measured() && operands[i].slot >= kFirstFused && !operands[i].is_output) {
       const u32 bit = 1U << (operands[i].slot - kFirstFused);
       if (std::ranges::count(view.rows, 0) == 4) form.held |= bit;
       if ((form.along_pixels ? view.rows[3] : view.column) == 0) form.uniform |= bit;
@@ -61,12 +61,13 @@ void choose_runs(Tensors& tensors, std::span<const Operand> operands, const Requ
   for (auto& [slot, view] : tensors.views) view.rows[3] *= form.pixels_in_run();
 }
 
-Tensors lower_operands(const Request& request, std::span<const Operand> operands, const Chain& chain,
+Tensors lower_operands(const Request& request, std::span<const Operand> operands, const Chain& chain, Measure measure,
                        bool as_one_image) {
   const Five& extents = operands[0].extents;
   Tensors tensors{.form = {operands[0].type, request.problem.dtype == Type::f64 ? Type::f64 : Type::f32, chain},
                   .images = as_one_image ? 1 : extents[0],
                   .channels = extents[4],
+                  .measure = measure,
                   .scalars = request.problem.scalars()};
   for (const Operand& operand : operands) {
     const int element = bytes_of(operand.type);
@@ -82,19 +83,37 @@ Tensors lower_operands(const Request& request, std::span<const Operand> operands
 }  // namespace
 
 int Tensors::streamed_inputs() const {
-  return form.chain.tensor_count - form.chain.outputs() - std::popcount(form.held);
+  return int(measured()) - 1 + form.chain.tensor_count - form.chain.outputs() - std::popcount(form.held);
 }
 
 Tensors tensors_to_apply(const Request& request, bool as_one_image) {
-  std::vector<Operand> operands = needed_operands(request.problem);
-  std::erase_if(operands, [](const Operand& operand) { return operand.slot == kMoments; });
-  return lower_operands(request, operands, request.problem.chain(), as_one_image);
+  const Problem& problem = request.problem;
+  std::vector<Operand> operands = needed_operands(problem);
+  std::erase_if(operands, [](const Operand& operand) { return operand.slot >= kMoments; });
+  if (problem.norm()->is_gradient) std::swap(operands[kFirst], operands[kSecond]);
+  return lower_operands(request, operands, problem.chain(), problem.measure(), as_one_image);
 }
 
-Tensors tensor_to_measure(const Request& request, Slot slot, bool as_one_image) {
-  const Operand operand = *find_operand(all_operands(request.problem), slot);
-  return lower_operands(request, {&operand, 1}, Chain{.out = operand.type}, as_one_image);
+Tensors inputs_to_measure(const Request& request, bool as_one_image) {
+  const std::vector<Operand> all = all_operands(request.problem);
+  const auto operands =
+      request.problem.norm()->is_gradient ? std::vector{all[kSecond], all[kFirst]} : std::vector{all[kFirst]};
+  return lower_operands(request, operands, {.out = operands[0].type}, request.problem.measure(), as_one_image);
 }
+
+Tensors result_to_measure(const Request& request) {
+  const Problem& problem = request.problem;
+  const std::vector<Operand> all = all_operands(problem);
+  std::vector operands{*find_operand(all, kOut)};
+  if (problem.measure() == Measure::joint) operands.insert(operands.begin(), find_operand(all, "norm_x"));
+  return lower_operands(request, operands, {.out = problem.out}, problem.measure(), problem.measures_batch());
+}
+
+AffineForm affine_form_of(const Problem& problem) {
+  return problem.norm()->is_affine ? AffineForm{true, problem.vector_type()} : AffineForm{};
+}
+
+std::string spell(const AffineForm& form) { return fmt::format("{{{}, {}}}", form.exists, ws::spell(form.type)); }
 
 std::string spell(const Form& f) {
   return fmt::format(
