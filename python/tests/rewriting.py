@@ -60,27 +60,52 @@ def _pooling(operation, keys, x):
     return y.movedim(1, -1)
 
 
-def _moments(x):
-    pixels = x.reshape(len(x), -1, x.shape[-1])
-    return torch.stack([pixels.mean(1), pixels.var(1, correction=0)], -1)
+def _measure(step, x, dy=None):
+    """What a step such as `batch_moments` writes."""
+    x, dy = (t.reshape(1 if "batch" in step else len(t), -1, t.shape[-1]) for t in (x, x if dy is None else dy))
+    if step.endswith("sums"):
+        return x.sum(1)
+    joint = [dy.mean(1), (dy * (x - x.mean(1, True))).mean(1)] if "joint" in step else []
+    return torch.stack([x.mean(1), x.var(1, correction=0), *joint], -1)
 
 
-def _norm(operation, keys, tensors):
-    x, eps = tensors["x"], float(keys["eps"])
+def _differentiate(function, inputs, gradient):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    with torch.enable_grad(), torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
+        return torch.autograd.grad(function(*inputs), inputs, gradient)
+
+
+def _norm(operation, keys, x, moments=None):
+    eps = float(keys["eps"])
     if operation == "l2norm":
         return x / x.norm(dim=-1, keepdim=True).clamp(min=eps)
     if operation in ("layernorm", "rmsnorm"):
         x = x - x.mean(-1, True) if operation == "layernorm" else x
         return x / (x.square().mean(-1, True) + eps).sqrt()
-    n, c, groups = len(x), x.shape[-1], int(keys.get("groups", 1))
-    means, variances = tensors.get("moments", _moments(x)).reshape(n, 1, groups, c // groups, 2).unbind(-1)
-    axis = 3 if operation == "groupnorm" else 0
-    mean = means.mean(axis, True)
-    variance = (variances + (means - mean).square()).mean(axis, True)
+    moments = _measure(f"{operation}_moments", x) if moments is None else moments
+    n, c = moments.shape[:2]
+    groups = c if operation == "batchnorm" else int(keys["groups"])
+    means, variances = moments.reshape(n, 1, groups, c // groups, 2).unbind(-1)
+    mean = means.mean(3, True)
+    variance = (variances + (means - mean).square()).mean(3, True)
     return ((x.reshape(n, -1, groups, c // groups) - mean) / (variance + eps).sqrt()).reshape(x.shape)
 
 
-def _define(text, tensors, shape):
+def _norm_gradient(operation, keys, tensors, further):
+    x, dy = tensors["x"], tensors["dy"]
+    if "moments" in tensors:
+        torch.testing.assert_close(
+            tensors["moments"], _measure(f"{operation}_joint", x, dy), rtol=1e-5, atol=1e-5, equal_nan=True
+        )
+    weight = tensors.get("weight", x.new_ones(x.shape[-1]))
+    dx, further["dweight"], further["dbias"] = _differentiate(
+        lambda x, weight, bias: _norm(operation, keys, x) * weight + bias, (x, weight, weight), dy
+    )
+    return dx
+
+
+def _define(text, tensors, shape, further):
+    """The result. Other outputs are put in `further`."""
     operation, _, *words = text.split()
     keys = dict(word.split("=") for word in words)
     if operation == "gemm":
@@ -90,20 +115,31 @@ def _define(text, tensors, shape):
         )
         v = a @ b
     elif operation.endswith("norm"):
-        v = _norm(operation, keys, tensors)
+        further["moments"] = _measure(f"{operation}_moments", tensors["x"])
+        forward = keys.get("kind") != "dgrad"
+        v = (
+            _norm(operation, keys, tensors["x"], tensors.get("moments"))
+            if forward
+            else _norm_gradient(operation, keys, tensors, further)
+        )
     else:
         v = _convolution(keys, tensors, shape) if operation == "conv" else _pooling(operation, keys, tensors["x"])
     v = v * float(keys.get("alpha", 1))
     for step in filter(None, keys.get("epilogue", "").split("+")):
         name, *numbers = step.split(":")
-        if name == "moments":
-            break
         numbers = list(map(float, numbers))
-        if name in ACTIVATIONS:
+        if name.endswith(("moments", "sums")):
+            further["step"] = name
+        elif name == "copy":
+            further[f"copy{1 + sum(key.startswith('copy') for key in further)}"] = v * numbers[0]
+        elif name.endswith("_grad"):
+            function = {**ACTIVATIONS, "clamp": F.hardtanh}[name.removesuffix("_grad")]
+            (v,) = _differentiate(lambda u, f=function, given=numbers: f(u, *given), [tensors["saved"].expand_as(v)], v)
+        elif name in ACTIVATIONS:
             v = ACTIVATIONS[name](v, *numbers)
-            continue
-        operand = tensors[name][:, None] if name.startswith("row_") else tensors[name]
-        v = v * operand if name.endswith(("scale", "gate")) else v + math.prod(numbers) * operand
+        else:
+            operand = tensors[name][:, None] if name.startswith("row_") else tensors[name]
+            v = v * operand if name.endswith(("scale", "gate")) else v + math.prod(numbers) * operand
     return v
 
 
@@ -118,9 +154,13 @@ def plain_operators():
         tensors = {
             name: tensor.detach().double() for name, tensor in zip(_launch.names_of(operands), inputs, strict=False)
         }
-        outputs[0].copy_(_define(text.format(*sizes), tensors, outputs[0].shape).reshape(outputs[0].shape))
-        for moments in outputs[1:]:
-            moments.copy_(_moments(outputs[0].double()))
+        further = {}
+        outputs[0].copy_(_define(text.format(*sizes), tensors, outputs[0].shape, further).reshape(outputs[0].shape))
+        if step := further.get("step"):
+            result = outputs[0].double()
+            further["sums"] = further["moments"] = _measure(step, tensors.get("norm_x", result), result)
+        for name, output in list(zip(_launch.output_names(operands), outputs, strict=True))[1:]:
+            output.copy_(further[name].reshape(output.shape))
 
     def run(text, operands, inputs, sizes):
         outputs = [torch.empty(shape, dtype=dtype) for shape, dtype in _launch.outputs_of(operands, sizes)]

@@ -79,7 +79,7 @@ def test_a_norm_between_layers_is_one_call(case):
     norm, pattern = TAKEN[case]
     problems, _ = rewritten(lambda x: conv(norm(conv(x))), image)
     assert re.search(pattern, problems[1])
-    assert ("given" in problems[1]) == problems[0].endswith("+moments")
+    assert ("given" in problems[1]) == problems[0].endswith("moments")
 
 
 LEFT = {

@@ -16,7 +16,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +47,14 @@ class Stored(NamedTuple):
 
 def names_of(operands: str) -> list[str]:
     return [word.partition(":")[0] for word in operands.split()]
+
+
+def output_names(operands: str) -> list[str]:
+    return [word.partition(":")[0] for word in operands.split() if ":" in word]
+
+
+def described_output(name: str, dtype: torch.dtype, shape: Iterable[str]) -> str:
+    return f"{name}:{str(dtype).removeprefix('torch.')}:{'x'.join(shape)}"
 
 
 def outputs_of(operands: str, sizes: Sequence[Any]) -> list[tuple[list[Any], torch.dtype]]:

@@ -40,6 +40,26 @@ def step_of(node: Node) -> str:
     return _OPERATORS[node.target](*list(arguments_of(node).values())[1:])
 
 
+_DERIVATIVES: dict[object, Callable[..., str]] = {
+    aten.threshold_backward.default: lambda threshold: "relu_grad" if threshold == 0 else "",
+    aten.hardtanh_backward.default: lambda low, high: f"clamp_grad:{float(low)!r}:{float(high)!r}",
+    # A slope that is not positive would turn the sign of a result that stands for the input.
+    aten.leaky_relu_backward.default: lambda slope, _: f"leaky_relu_grad:{float(slope)!r}" if slope > 0 else "",
+    aten.silu_backward.default: lambda: "silu_grad",
+    aten.hardswish_backward.default: lambda: "hardswish_grad",
+    aten.hardsigmoid_backward.default: lambda: "hardsigmoid_grad",
+    aten.gelu_backward.default: lambda approximate: "gelu_grad" if approximate == "none" else "gelu_tanh_grad",
+}
+"""Each takes a gradient, the tensor that the forward pass saved, and then these arguments."""
+
+
+def derivative_of(node: Node) -> str:
+    """The epilogue's step for an activation's gradient, if it has one."""
+    if target_of(node) not in _DERIVATIVES or node.all_input_nodes != list(node.args[:2]):
+        return ""
+    return _DERIVATIVES[node.target](*list(arguments_of(node).values())[2:])
+
+
 def _sigmoid(x: float) -> float:
     return (1 + math.tanh(x / 2)) / 2
 

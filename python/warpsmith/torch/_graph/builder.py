@@ -120,6 +120,9 @@ class Builder:
         return self.add(aten.empty.memory_format, self.numbers(value.shape), dtype=value.dtype, device=value.device)
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
+        if node.target is CAST and value_of(node).dtype == torch.float32 and dtype.itemsize == 2:
+            narrow: Any = node.args[0]
+            node = narrow if value_of(narrow).dtype == dtype else node
         return node if value_of(node).dtype == dtype else self.add(CAST, node, dtype)
 
     def permute(self, node: Node, order: Sequence[int]) -> Node:

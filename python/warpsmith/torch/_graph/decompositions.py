@@ -22,6 +22,8 @@ KEPT = frozenset(
         "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d_backward",
         "_native_batch_norm_legit_no_training _native_batch_norm_legit_functional native_group_norm native_layer_norm",
         "gelu silu hardswish hardsigmoid hardtanh leaky_relu elu clamp",
+        "native_batch_norm_backward native_group_norm_backward threshold_backward hardtanh_backward",
+        "gelu_backward silu_backward hardswish_backward hardsigmoid_backward leaky_relu_backward",
         "_softmax _safe_softmax _softmax_backward_data",
     )
     for name in names.split()

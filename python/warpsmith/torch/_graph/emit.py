@@ -6,7 +6,8 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from .._launch import RUN, TYPE_NAMES
+from .._launch import RUN, TYPE_NAMES, described_output, output_names
+from . import training
 from .broadcasts import Operand, fit
 from .fusion import Formula, Fusion, Vector
 from .layouts import Layouts
@@ -67,8 +68,9 @@ class Emitter:
             return self.builder.packed_copy(self.builder.permute(node, turned)), "t"
         return self.builder.packed_copy(node), "n"
 
-    def _operand(self, operand: Operand, shape: Shape) -> Node:
+    def _operand(self, operand: Operand, shape: Shape, dtype: torch.dtype | None = None) -> Node:
         node = self.layouts.any_layout(operand.node)
+        node = self.builder.cast(node, dtype) if dtype else node
         for sizes, order in operand.moves:
             node = self.builder.permute(self.builder.reshape(node, sizes), order)
         return self.builder.reshape(node, shape)
@@ -128,7 +130,7 @@ class Emitter:
         for name, vector in vectors[0].items():
             tensors[name] = builder.add(aten.cat.default, [v[name] for v in vectors]) if len(group) > 1 else vector
         for name, operand in fusion.tensors.items():
-            node = builder.cast(self._operand(operand, fit(operand.runs, fusion.shape) or []), fusion.dtype)
+            node = self._operand(operand, fit(operand.runs, fusion.shape) or [], fusion.dtype)
             tensors[name] = self._stored(node, order, fusion)
 
         keys["out"] = TYPE_NAMES[fusion.dtype]
@@ -136,6 +138,7 @@ class Emitter:
             "alpha": layer.alpha != 1 and repr(float(layer.alpha)),
             "epilogue": "+".join(fusion.steps),
             "vectors": vector_type != fusion.dtype and "f32",
+            "moments": layer.further and not layer.is_gradient and "out",
             "math": self.fast_math and layer.operation == "conv" and "fast",
         }
         keys |= {key: value for key, value in optional.items() if value}
@@ -153,25 +156,42 @@ class Emitter:
         may_round = layer.dtype == torch.float32 and layer.operation in ("gemm", "conv")
         words = [layer.operation, "tf32" if may_round else TYPE_NAMES[layer.dtype]]
         problem = " ".join([*words, *(f"{key}={text(value)}" for key, value in keys.items())])
-        output = f"{layer.output}:{str(fusion.dtype).removeprefix('torch.')}:{'x'.join(map(text, shape))}"
-        return builder.add(RUN, problem, " ".join([*tensors, output]), list(tensors.values()), sizes)
+        copies = sum(step.startswith("copy") for step in fusion.steps)
+        outputs = dict.fromkeys((layer.output, *(f"copy{i + 1}" for i in range(copies))), (fusion.dtype, shape))
+        outputs |= training.further_outputs(layer, vector_type) if layer.is_norm else {}
+        described = [described_output(name, dtype, map(text, extents)) for name, (dtype, extents) in outputs.items()]
+        return builder.add(RUN, problem, " ".join([*tensors, *described]), list(tensors.values()), sizes)
+
+    def _stand_for(self, node: Node, result: Node, fusion: Fusion) -> None:
+        """`result` has the axes of the layer's own."""
+        builder = self.builder
+        for permute in fusion.permutes:
+            if permute <= node:
+                result = builder.reshape(result, value_of(input_of(permute)).shape)
+                result = builder.permute(result, permute.args[1])  # type: ignore[arg-type]
+        dtype = value_of(node).dtype
+        if value_of(result).dtype == dtype:
+            self.layouts.unshaped[node] = result
+        self.layouts.replaced[node] = builder.cast(builder.reshape(result, value_of(node).shape), dtype)
 
     def emit(self, group: list[Fusion]) -> Node:
         """Makes the results stand for the fusions' last nodes, and returns the call."""
         builder, channels = self.builder, group[0].channel_axis
         order = [*(axis for axis in range(len(group[0].shape)) if axis != channels), channels]
         call = self._call(group, order)
-        whole, start = builder.permute(builder.item(call, 0), inverse(order)), 0
+        outputs = {name: builder.item(call, i) for i, name in enumerate(output_names(str(call.args[1])))}
+        whole, start = builder.permute(outputs[group[0].layer.output], inverse(order)), 0
         for fusion in group:
             result = whole
             if len(group) > 1:
                 result = builder.add(aten.slice.Tensor, whole, 1, start, start + fusion.shape[1])
                 start += fusion.shape[1]
-            for permute in fusion.permutes:
-                result = builder.reshape(result, value_of(input_of(permute)).shape)
-                result = builder.permute(result, permute.args[1])  # type: ignore[arg-type]
-            self.layouts.unshaped[fusion.last] = result
-            self.layouts.replaced[fusion.last] = builder.reshape(result, value_of(fusion.last).shape)
+            self._stand_for(fusion.last, result, fusion)
+            for ordinal, node in enumerate(fusion.kept, 1):
+                copy = outputs.get(f"copy{ordinal}")
+                self._stand_for(node, builder.permute(copy, inverse(order)) if copy else result, fusion)
+            for node in fusion.layer.further:
+                self.layouts.replaced[node] = training.further_result(fusion.layer, node, outputs, builder)
         return call
 
 

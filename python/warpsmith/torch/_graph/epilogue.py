@@ -20,6 +20,7 @@ from .nodes import (
     arguments_of,
     aten,
     hint,
+    is_backward,
     is_view,
     readers_of,
     region_of,
@@ -33,6 +34,7 @@ _RESHAPES = (
     *VIEWS_TO_A_SHAPE,
     *(aten.unsqueeze.default, aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims, aten.alias.default),
 )
+_COPY = "copy:1"
 _TILE_ROWS = 128
 _SMALL_FLOPS = 10**8
 
@@ -214,15 +216,35 @@ _MATCHERS: dict[object, Callable[[Fusion, Node], Fusion | None]] = {
 }
 
 
+def _derivative(fusion: Fusion, node: Node) -> Fusion | None:
+    gradient, saved = node.all_input_nodes
+    operand = carry_back(saved, node, fusion.permutes)
+    if gradient is not fusion.last or "saved" in fusion.tensors or not operand or not operand.is_full:
+        return None
+    return _with_steps(fusion.but(tensors={**fusion.tensors, "saved": operand}), activations.derivative_of(node))
+
+
+def _kept_for_gradient(fusion: Fusion, readers: list[Node]) -> Fusion | None:
+    """An activation's gradient needs its input, or its result, which the call then stores too."""
+    forward = [reader for reader in readers if not is_backward(reader)]
+    goes_on = len(forward) == 1 and (forward[0].target is CAST or activations.step_of(forward[0]))
+    if not goes_on or not all(activations.derivative_of(reader) for reader in readers if is_backward(reader)):
+        return None
+    return fusion.but(steps=(*fusion.steps, _COPY), kept=(*fusion.kept, fusion.last))
+
+
 def _advance(fusion: Fusion) -> Fusion | None:
     """With the next operator, or the next formula, if the epilogue can do its work."""
+    known = fusion.steps
     steps, nodes = activations.written_out(fusion.last)
     if not steps:
         nodes = readers_of(fusion.last)
+        if len(nodes) > 1 and (kept := _kept_for_gradient(fusion, nodes)):
+            fusion, nodes = kept, [node for node in nodes if not is_backward(node)]
         if len(nodes) != 1:
             return None
         steps = activations.step_of(nodes[0])
-    matcher = _MATCHERS.get(target_of(nodes[0]))
+    matcher = _derivative if activations.derivative_of(nodes[0]) else _MATCHERS.get(target_of(nodes[0]))
     grown = _with_steps(fusion, steps) if steps else matcher and matcher(fusion, nodes[0])
     if not grown:
         return None
@@ -233,13 +255,15 @@ def _advance(fusion: Fusion) -> Fusion | None:
     if result.dtype not in FLOATS or doubles or not (is_view(nodes[-1]) or same_sizes(result.shape, before.shape)):
         return None
     grown = grown.but(nodes=(*fusion.nodes, *nodes))
-    if grown.steps != fusion.steps and not (fusion.layer.takes_steps and _is_legal(grown.steps)):
+    if grown.steps != known and not (fusion.layer.takes_steps and _is_legal(grown.steps)):
         return None
     return grown
 
 
-def _can_end(fusion: Fusion) -> bool:
-    for operand in fusion.tensors.values():
+def _can_end(fusion: Fusion, claimed: Container[Node]) -> bool:
+    for name, operand in fusion.tensors.items():
+        if name == "saved" and operand.node in claimed and fusion.dtype == fusion.layer.dtype:
+            continue  # under autocast, the forward call has stored it in this type
         # These have the result's type. One that broadcasts is small enough to widen first.
         dtype = value_of(operand.node).dtype
         if dtype != fusion.dtype and (operand.is_full or torch.promote_types(dtype, fusion.dtype) != fusion.dtype):
@@ -259,6 +283,8 @@ def start(layer: Layer) -> Fusion | None:
         return _with_tensor(fusion, layer.node, layer.addend, False, layer.beta)
     channels = [size if axis == fusion.channel_axis else 1 for axis, size in enumerate(fusion.shape)]
     runs = runs_of(channels, fusion.shape) or ()
+    if layer.is_norm and layer.is_gradient:
+        return fusion.but(vectors={"weight": Operand(layer.gain, (), runs)} if layer.gain else {})
     given = {"scale": layer.gain, "bias": layer.addend}
     vectors = {name: Operand(node, (), runs) for name, node in given.items() if node is not None}
     return fusion.but(steps=tuple(vectors), vectors=vectors)
@@ -269,16 +295,22 @@ def grow(fusion: Fusion, claimed: Container[Node]) -> Fusion:
     best, region = fusion, region_of(fusion.layer.node)
     if fusion.dtype not in FLOATS or fusion.layer.is_pooling:
         return fusion
+    # The call stands where its last node did, and must come before whatever reads its other results.
+    waiting = [reader for node in fusion.layer.further for reader in readers_of(node)]
     while grown := _advance(fusion):
+        if any(reader < grown.last for reader in waiting):
+            break
         if any(node in claimed or region_of(node) != region for node in grown.nodes[len(fusion.nodes) :]):
             break
         fusion = grown
-        best = fusion if _can_end(fusion) else best
-    return best
+        best = fusion if _can_end(fusion, claimed) else best
+    return best.but(steps=best.steps[:-1]) if best.steps[-1:] == (_COPY,) else best
 
 
 def stops_for_gradient(fusion: Fusion) -> bool:
-    """Whether the epilogue ends only because the backward pass reads its result too."""
+    """Whether the epilogue ends, or stores more, only because the backward pass reads its values too."""
+    if fusion.kept:
+        return True
     node = fusion.last
     while len(readers := readers_of(node)) == 1 and is_view(readers[0]):
         node = readers[0]

@@ -40,6 +40,8 @@ class Fusion:
     vectors: dict[str, Vector] = dataclasses.field(default_factory=dict)
     """By operand, as are the tensors."""
     tensors: dict[str, Operand] = dataclasses.field(default_factory=dict)
+    kept: tuple[Node, ...] = ()
+    """Its nodes that the backward pass reads. Each has a step `copy`, but a last that the result stands for."""
 
     @property
     def last(self) -> Node:

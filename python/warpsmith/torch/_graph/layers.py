@@ -42,6 +42,8 @@ class Layer:
     beta: Any = 1
     absorbed: tuple[Node, ...] = ()
     """Work in front of it that it does too."""
+    further: tuple[Node, ...] = ()
+    """A norm's other results that it gives too: running statistics, or the gradients of the weight and the bias."""
     refusal: str = ""
 
     @functools.cached_property
@@ -56,6 +58,11 @@ class Layer:
     @property
     def is_norm(self) -> bool:
         return self.operation in (*PIXEL_NORMS, *IMAGE_NORMS)
+
+    @property
+    def is_gradient(self) -> bool:
+        """With respect to the input."""
+        return self.keys.get("kind") == "dgrad"
 
     @property
     def is_pooling(self) -> bool:

@@ -1,5 +1,6 @@
 """Lets warpsmith's layouts flow through the operators that do not care, and restores PyTorch's for those that may."""
 
+import functools
 import operator
 from collections.abc import Container, Hashable
 from typing import Any
@@ -165,5 +166,7 @@ class Layouts:
 
     def _decompose(self, node: Node) -> None:
         assert callable(node.target)
-        args, kwargs = map_arg((node.args, node.kwargs), self.any_layout)
+        takes_views = node.target is aten.native_group_norm_backward.default
+        restored = functools.partial(self.original_layout, region=region_of(node))
+        args, kwargs = map_arg((node.args, node.kwargs), restored if takes_views else self.any_layout)
         self.replaced[node] = self.builder.trace(node.target, args, kwargs, decompositions.after_matching())

@@ -20,6 +20,11 @@ def _copies(node: Node) -> bool:
     return bool(old == new or (old in (torch.float16, torch.bfloat16) and new == torch.float32))
 
 
+def original_of(node: Node) -> Node:
+    """What it is a copy of, in any region."""
+    return original_of(input_of(node)) if _copies(node) else node
+
+
 def _copied_from(node: Node, norm: Node, claimed: Container[Node] = ()) -> list[Node]:
     """The node, and then each that it is a copy of."""
     chain = [node]
@@ -90,10 +95,20 @@ def _batch_norm(node: Node, arguments: dict[str, Any], claimed: Container[Node])
     )
 
 
+def _tracked_batch_norm(node: Node, arguments: dict[str, Any], claimed: Container[Node]) -> Layer | None:
+    """With running statistics."""
+    if not arguments["training"] or _instance_norm(node, arguments | {"weight": None, "bias": None}, ()):
+        return None
+    layer = _completed(_norm(node, "batchnorm", arguments["input"], 1, arguments["eps"], claimed), arguments)
+    running = tuple(item for item in readers_of(input_of(node)) if item.args[1] in (3, 4))
+    return layer and dataclasses.replace(layer, further=running)
+
+
 _OPERATORS: dict[object, Callable[[Node, dict[str, Any], Container[Node]], Layer | None]] = {
     aten.native_group_norm.default: _group_norm,
     aten.native_layer_norm.default: _layer_norm,
     aten._native_batch_norm_legit.no_stats: _batch_norm,
+    aten._native_batch_norm_legit_functional.default: _tracked_batch_norm,
 }
 
 
@@ -176,15 +191,14 @@ def _written_out(node: Node, x: Any, factor: Any, power: float, claimed: Contain
 
 
 def match(node: Node, claimed: Container[Node]) -> Layer | None:
-    """`claimed` are the nodes that the layers before it have taken."""
+    """`claimed` are the nodes that the layers before it have taken. Something may still read its statistics."""
     target = target_of(node)
     if node in claimed:
         return None
     if target is operator.getitem:
         call = input_of(node)
         matcher = _OPERATORS.get(target_of(call))
-        alone = node.args[1] == 0 and readers_of(call) == [node]
-        return matcher(node, arguments_of(call), claimed) if matcher and alone else None
+        return matcher(node, arguments_of(call), claimed) if matcher and node.args[1] == 0 and node.users else None
     if target is aten.div.Tensor:
         return _written_out(node, node.args[0], node.args[1], -1, claimed)
     if target is aten.mul.Tensor:

@@ -20,6 +20,7 @@ from .nodes import (
     convolutions_after,
     hint,
     input_of,
+    is_backward,
     is_pointwise,
     is_view,
     readers_of,
@@ -105,6 +106,12 @@ def gains_from_norm(fusion: Fusion, claimed: Container[Node]) -> bool:
         return False
     # Inductor's layer norm is one pass too, unless its result must then be joined or padded.
     return layer.operation != "layernorm" or _is_joined(fusion.last)
+
+
+def runs_in_phases(layer: Layer) -> bool:
+    """Such a layer leaves the work that follows to any other that can take it, in whose one launch it costs less."""
+    is_strided = set(str(layer.keys.get("stride", "1")).split("x")) != {"1"}
+    return layer.operation == "conv" and layer.is_gradient and is_strided and is_backward(layer.node)
 
 
 def _is_joined(node: Node) -> bool:

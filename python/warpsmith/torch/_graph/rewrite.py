@@ -7,7 +7,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._core import Problem
-from . import epilogue, layers, moments, norms, policy, problems, projections
+from . import epilogue, layers, moments, norms, policy, problems, projections, training
 from .builder import Builder, faking
 from .emit import Emitter
 from .fusion import Fusion
@@ -52,35 +52,55 @@ def _remove_dead(graph: Graph, replaced: Collection[Node] = ()) -> None:
             graph.erase_node(node)
 
 
-def _norm_at(node: Node, claimed: set[Node], settings: Settings) -> Fusion | None:
+def _norm_at(node: Node, claimed: set[Node], settings: Settings, infers: bool) -> tuple[Fusion, list[Node]] | None:
+    """With the operators that give its gradient."""
     layer = norms.match(node, claimed)
-    if layer is None or policy.refusal(layer, settings.any_device) or not (fusion := epilogue.start(layer)):
+    if layer is None or not (infers or layer.operation in layers.IMAGE_NORMS):
+        return None
+    gradients = training.gradients_of(layer)
+    if gradients is None or policy.refusal(layer, settings.any_device) or not (fusion := epilogue.start(layer)):
         return None
     fusion = epilogue.grow(fusion, claimed)
-    return fusion if policy.gains_from_norm(fusion, claimed) else None
+    return (fusion, gradients) if policy.gains_from_norm(fusion, claimed) else None
 
 
 def _match(graph: Graph, settings: Settings, infers: bool) -> tuple[list[Fusion], list[tuple[Layer, str]]]:
-    fusions, left = [], []
+    fusions, left, last = [], [], []
     claimed: set[Node] = set()
+    gradients: dict[Node, Layer] = {}
+
+    def take(fusion: Fusion) -> None:
+        fusions.append(fusion)
+        claimed.update(fusion.nodes)
+
     for node in graph.nodes:
-        if infers and (norm := _norm_at(node, claimed, settings)):
-            fusions.append(norm)
-            claimed.update(norm.nodes)
-        if (layer := layers.match(node)) is None:
+        if found := _norm_at(node, claimed, settings, infers):
+            take(found[0])
+            for call in found[1]:
+                gradient = training.gradient_layer(call, found[0].layer, Builder(graph))
+                gradients[gradient.node] = gradient
+        if (layer := gradients.get(node) or layers.match(node)) is None:
             continue
-        reason = policy.refusal(layer, settings.any_device)
-        if not reason and (fusion := epilogue.start(layer)):
-            fusions.append(epilogue.grow(fusion, claimed))
-            claimed.update(fusions[-1].nodes)
-        else:
+        reason = "" if node in gradients else policy.refusal(layer, settings.any_device)
+        if reason or not (fusion := epilogue.start(layer)):
             left.append((layer, reason or "the epilogue cannot read its addend"))
+        elif policy.runs_in_phases(layer):
+            last.append(fusion)
+        else:
+            take(epilogue.grow(fusion, claimed))
+    for fusion in last:
+        take(epilogue.grow(fusion, claimed))
     return fusions, left
 
 
 def _replace(graph: Graph, groups: list[list[Fusion]], settings: Settings, infers: bool) -> list[Call]:
     first_to_end = {group[0].last: group for group in groups}
-    fused = {node for group in groups for fusion in group for node in (fusion.layer.call, *fusion.nodes)}
+    fused = {
+        node
+        for group in groups
+        for fusion in group
+        for node in (fusion.layer.call, *fusion.layer.further, *fusion.nodes)
+    }
     builder = Builder(graph)
     layouts = Layouts(builder, fused, infers)
     emitter, calls = Emitter(layouts, settings.fast_math), []
@@ -93,10 +113,12 @@ def _replace(graph: Graph, groups: list[list[Fusion]], settings: Settings, infer
                 node.replace_all_uses_with(builder.number(value_of(node)))
             elif node not in fused:
                 layouts.visit(node)
-    moments.pass_moments(graph, [call for _, call in calls])
-    taken = [Call(group, call.all_input_nodes, problems.problem_of(call, True)) for group, call in calls]
     _remove_dead(graph, fused | layouts.replaced.keys())
-    return taken
+    calls = [(group, call) for group, call in calls if not call._erased]
+    moments.pass_moments(graph, [call for _, call in calls])
+    moments.pass_sums(graph)
+    _remove_dead(graph)
+    return [Call(group, call.all_input_nodes, problems.problem_of(call, True)) for group, call in calls]
 
 
 def rewrite(graph: Graph, settings: Settings, frozen: Collection[Node] = ()) -> Outcome:
@@ -106,6 +128,7 @@ def rewrite(graph: Graph, settings: Settings, frozen: Collection[Node] = ()) -> 
     """
     with faking(graph):
         layers.split_gradients(graph, Builder(graph))
+        training.remove_aliases(graph)
         _remove_dead(graph)
         constants = projections.constants_of(graph, frozen)
         projections.hoist(graph, constants)
