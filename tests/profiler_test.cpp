@@ -207,7 +207,8 @@ TEST_F(Profiler, AWrongResultIsIncorrect) {
                          planted(right, emulator(), "alpha", "return 1.01F * acc;").recipe());
   for (const auto& [epsilon, verdict] : {std::pair{0.05, "Passed"}, {0.001, "Incorrect"}, {0.0, "Incorrect"}}) {
     const profiler::Options options{.verifiers = {profiler::Verifier::device}, .epsilon = epsilon};
-    profiler::Bench bench(emulator(), problem_case, options);
+    Observer nobody;
+    profiler::Bench bench(emulator(), problem_case, options, nobody);
     bench.run(close);
     EXPECT_EQ(bench.verify()[0].second, verdict);
   }

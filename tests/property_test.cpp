@@ -26,7 +26,8 @@ void holds(int cases, const std::function<void()>& property) {
 class Property : public OnEither {
  protected:
   /// Each family must run at least once, or a rule that declined everything would pass.
-  static void fuzz(int cases, const std::string& target, std::vector<std::string> families) {
+  static void fuzz(int cases, const std::string& target, std::vector<std::string> families,
+                   Problem (*draw)() = nullptr) {
     const int sm = on_gpu() ? device().target().sm : parse_target(target).sm;
     std::erase_if(families, [&](const std::string& family) {
       return (family == "hopper" && sm != 90) || (family == "groups" && sm < 80);
@@ -35,9 +36,9 @@ class Property : public OnEither {
     const bool narrow = families[0] == "stem" || families[0] == "groups_tma";
     std::map<std::string, int> pairs;
     holds(cases, [&] {
-      const Problem problem = families[0] == "norm" ? random_norm_problem()
-                              : narrow              ? random_narrow_problem(for_tma)
-                                                    : random_problem(for_tma);
+      const Problem problem = draw != nullptr ? draw()
+                              : narrow        ? random_narrow_problem(for_tma)
+                                              : random_problem(for_tma);
       const u64 seed = *rc::gen::arbitrary<u16>();
       const std::shared_ptr<Device> emulated = on_gpu() ? nullptr : make_emulator(parse_target(target), seed);
       Device& runner = on_gpu() ? device() : *emulated;
@@ -82,7 +83,9 @@ TEST_P(Property, NarrowGroupsThroughTmaMatchTheReference) {
   fuzz(12, "h100", {"groups_tma"});
 }
 
-TEST_P(Property, NormsMatchTheReference) { fuzz(30, "h100", {"norm", "norm"}); }
+TEST_P(Property, NormsMatchTheReference) { fuzz(30, "h100", {"norm", "norm"}, random_norm_problem); }
+
+TEST_P(Property, PoolingsGradientsMatchTheReference) { fuzz(12, "h100", {"direct"}, random_pool_gradient); }
 
 /// Eight products of a 20-bit and a 1-bit integer still sum exactly in f32.
 TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
@@ -110,8 +113,8 @@ TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
 }
 
 TEST_P(Property, TheTwoReferencesAgree) {
-  holds(60, [&] {
-    const Problem problem = random_problem(false);
+  holds(75, [&] {
+    const Problem problem = *rc::gen::inRange(0, 5) == 1 ? random_pool_gradient() : random_problem(false);
     const std::unique_ptr<Queue> queue = device().make_queue();
     const DataKernels kernels(device(), *queue);
     const OperandSet inputs(device(), *queue, inputs_of(problem), problem.align);

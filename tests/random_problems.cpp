@@ -103,7 +103,7 @@ void narrow_channels(Problem& p, bool grouped) {
 void draw_epilogue(Problem& p) {
   const auto number = [] { return among({1.0, 2.0, -0.5, 0.3}); };
   p.alpha = number();
-  if (p.pool()) return;
+  if (!p.has_epilogue()) return;
   p.f32_vectors = one_in(4);
   p.beta = one_in(4) ? number() : 0;
   for (i64 count = p.kind() == Kind::wgrad ? 0 : between(0, 5); count > 0; --count) {
@@ -141,7 +141,7 @@ void draw_broadcasts(Problem& p) {
   for (const Operand& operand : all_operands(p)) {
     if ((operand.name != "residual" && operand.name != "gate") || !one_in(3)) continue;
     std::vector<i64>& strides = p.strides[operand.name] = operand.strides;
-    if (const Conv* conv = p.conv()) std::fill_n(strides.begin() + (conv->channels_last ? 1 : 2), conv->rank, 0);
+    if (const SlidingWindow* op = p.window()) std::fill_n(strides.begin() + (op->channels_last ? 1 : 2), op->rank, 0);
     else if (p.norm()) std::fill_n(strides.begin() + (p.norm()->channels_last ? 1 : 2), p.norm()->rank, 0);
     else strides[strides.size() - 2] = 0;
   }
@@ -194,6 +194,8 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "direct" && problem.conv())
     return fmt::format("direct:alignment={},pixels={},split={}", alignment, between(1, 5),
                        problem.kind() == Kind::wgrad ? between(1, 4) : 1);
+  if (problem.pool() && problem.pool()->is_gradient)
+    return fmt::format("direct:alignment={},passes={}{}", alignment, between(1, 2), one_in(4) ? ",pixels=1" : "");
   if (family == "direct")
     return fmt::format("direct:alignment={},sharers={}", problem.pool() ? alignment : 1, among({1, 1, 2, 8, 32}));
   const i64 sharing_k = among({1, 1, 2, 4});
@@ -230,6 +232,20 @@ Problem random_narrow_problem(bool for_tma) {
   narrow_channels(p, for_tma || one_in(2));
   draw_epilogue(p);
   draw_strides(p, p.conv()->groups > 1);
+  draw_broadcasts(p);
+  validate(p);
+  return p;
+}
+
+Problem random_pool_gradient() {
+  Pool op(!one_in(3));
+  op.is_gradient = true;
+  Problem p{.op = op, .dtype = among({Type::f16, Type::bf16, Type::f32, Type::f64})};
+  p.out = one_in(4) ? storage_of(Type(between(0, int(Type::s32)))) : p.default_out();
+  if (one_in(8)) p.align = bytes_of(p.dtype) << between(0, 1);
+  draw_windows(p, false);
+  draw_epilogue(p);
+  draw_strides(p, one_in(2));
   draw_broadcasts(p);
   validate(p);
   return p;

@@ -9,6 +9,7 @@ Problem random_problem(bool for_hopper);
 /// A convolution with few channels, in its image or in each group.
 Problem random_narrow_problem(bool for_tma);
 Problem random_norm_problem();
+Problem random_pool_gradient();
 
 /// A legal configuration of `family`, with most fields drawn at random; nothing if the family declines the problem.
 std::optional<Candidate> random_candidate(Request request, const std::string& family);

@@ -21,10 +21,11 @@ bool within_epsilon(double a, double b, const Options& options) {
   return a == b || std::abs(a - b) < options.epsilon * (tiny ? options.nonzero_floor : sum);
 }
 
-Bench::Bench(Device& device, const Case& problem_case, const Options& options)
+Bench::Bench(Device& device, const Case& problem_case, const Options& options, Observer& observer)
     : device_(device),
       problem_(problem_case.problem.value()),
       options_(options),
+      observer_(observer),
       bytes_(problem_case.bytes),
       distribution_(options.distribution.value_or(usual_distribution(problem_.dtype))),
       queue_(device.make_queue()),
@@ -45,6 +46,9 @@ std::vector<Edges> Bench::peer_results(Verifier verifier) {
   if (!fits || device_.is_emulator()) return {};
   std::vector<Edges> results;
   try {
+    // If it faults or hangs, the problem is run again in a new process, without it.
+    if (const auto fault = observer_.known_fault(kPeersName)) throw Error(*fault);
+    observer_.running(kPeersName);
     const Problem peer = peer_problem(problem_);
     const std::vector<Contender> contenders = verifier == Verifier::cublas
                                                   ? cublas_contenders(peer, queue_->stream())
@@ -58,6 +62,7 @@ std::vector<Edges> Bench::peer_results(Verifier verifier) {
       // It may add to its output in place.
       if (problem_.beta != 0) queue_->upload(addresses[kOut], queue_->download(addresses[kC], out_.span_bytes()));
       contender.call(addresses);
+      queue_->wait();
       edges.high = edges.low;
       results.push_back(edges);
     }
@@ -66,6 +71,7 @@ std::vector<Edges> Bench::peer_results(Verifier verifier) {
   } catch (const Error& error) {
     warn(fmt::format("{} is left out: {}", kVerifierLabels[size_t(verifier)], error.what()));
   }
+  observer_.running("");
   return results;
 }
 

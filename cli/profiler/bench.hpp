@@ -3,12 +3,13 @@
 #include "cases.hpp"
 #include "measure/reference.hpp"
 #include "measure/timing.hpp"
+#include "tune/trials.hpp"
 
 namespace ws::cli::profiler {
 
 class Bench {
  public:
-  Bench(Device& device, const Case& problem_case, const Options& options);
+  Bench(Device& device, const Case& problem_case, const Options& options, Observer& observer);
 
   void run(const Executable& executable) const;
   /// Each verifier's label, and its disposition of the last run.
@@ -25,6 +26,7 @@ class Bench {
   Device& device_;
   const Problem problem_;
   const Options& options_;
+  Observer& observer_;
   const i64 bytes_;
   const Distribution distribution_;
   const std::unique_ptr<Queue> queue_;

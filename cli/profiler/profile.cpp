@@ -76,7 +76,7 @@ class Runner {
     const auto loaded =
         device_ ? compile_all(*device_, sources, observer_) : std::vector<std::shared_ptr<const Kernel>>();
     std::optional<Bench> bench;
-    if (device_ && !matches.empty()) bench.emplace(*device_, problem_case, options_);
+    if (device_ && !matches.empty()) bench.emplace(*device_, problem_case, options_, observer_);
 
     Json results = Json::array();
     for (const Match& match : matches) {

@@ -43,6 +43,8 @@ struct Rules {
     const Bounded v = times(sum(total, magnitudes), 1);
     return cells == 0 ? Bounded{} : rounded(v.value / cells, v.error / cells);
   }
+  /// A sum of quotients, which is inexact even for whole numbers.
+  WS_INLINE Bounded shares(double value, double magnitudes) const { return {value, sum_error * magnitudes}; }
   WS_INLINE Bounded times(Bounded v, double factor) const {
     return rounded(v.value * factor, v.error * magnitude(factor));
   }

@@ -58,7 +58,8 @@ constexpr int kSquare = 4;
 struct ReferenceArguments {
   Task task = Task::gemm;
   bool flip = false, zero_border = false;
-  i64 shape[5] = {};  ///< of the result
+  bool pools_back = false;  ///< it is the gradient of the pooling that `task` names
+  i64 shape[5] = {};        ///< of the result
   i64 images = 0, groups = 1;
   i64 depth = 0;  ///< a GEMM's k; the channels of a group that a convolution sums over
   Window axes[3];

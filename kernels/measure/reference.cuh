@@ -153,9 +153,15 @@ class Reference {
     }
   }
 
-  WS_DEVICE expected::Bounded pooled(const Line& line, i64 channel) const {
+  struct Cells {
+    double sum = 0, magnitudes = 0, largest = -infinity(), count = 0;
+    i64 argmax = -1;
+  };
+
+  /// Those of a pooling window that count. Without an x, they are all zero.
+  WS_DEVICE Cells cells_of(const Tensor& x, const Line& line, i64 channel) const {
     const i64 r = args_.axes[1].taps, s = args_.axes[2].taps;
-    double sum = 0, magnitudes = 0, largest = -infinity(), cells = 0;
+    Cells cells;
     for (i64 flat = 0; flat < args_.axes[0].taps * r * s; ++flat) {
       const i64 tap[3] = {flat / (r * s), flat / s % r, flat % s};
       Line pixel = line;
@@ -167,14 +173,46 @@ class Reference {
         beyond = beyond || at >= i64(w.size) + w.after;
       }
       if (beyond || !(inside || args_.zero_border)) continue;
-      const double v = inside ? read(args_.first, index_of(args_.first, pixel, channel)) : 0;
-      sum += v;
-      magnitudes += fabs(v);
-      cells += 1;
-      if (v > largest || is_nan(v)) largest = v;
+      const double v = inside && x.address != 0 ? read(x, index_of(x, pixel, channel)) : 0;
+      cells.sum += v;
+      cells.magnitudes += fabs(v);
+      cells.count += 1;
+      if (cells.argmax < 0 || v > cells.largest || is_nan(v)) {
+        cells.largest = v;
+        cells.argmax = flat;
+      }
     }
-    if (args_.task == Task::maxpool) return {largest, 0};
-    return args_.rules.mean(sum, magnitudes, cells);
+    return cells;
+  }
+
+  WS_DEVICE expected::Bounded pooled(const Line& line, i64 channel) const {
+    if (args_.pools_back) return pooling_gradient(line, channel);
+    const Cells cells = cells_of(args_.first, line, channel);
+    if (args_.task == Task::maxpool) return {cells.largest, 0};
+    return args_.rules.mean(cells.sum, cells.magnitudes, cells.count);
+  }
+
+  WS_DEVICE expected::Bounded pooling_gradient(const Line& line, i64 channel) const {
+    const i64 r = args_.axes[1].taps, s = args_.axes[2].taps;
+    const bool maximum = args_.task == Task::maxpool;
+    double sum = 0, magnitudes = 0;
+    for (i64 flat = 0; flat < args_.axes[0].taps * r * s; ++flat) {
+      const i64 tap[3] = {flat / (r * s), flat / s % r, flat % s};
+      Line window = line;
+      bool exists = true;
+      for (int axis = 0; axis < 3; ++axis) {
+        window.at[1 + axis] = output_of(axis, line.at[1 + axis], tap[axis]);
+        const bool is_cropped = line.at[1 + axis] >= i64(args_.axes[axis].size) + args_.axes[axis].after;
+        exists = exists && window.at[1 + axis] >= 0 && !is_cropped;
+      }
+      if (!exists) continue;
+      const Cells cells = cells_of(args_.second, window, channel);
+      if (maximum && cells.argmax != flat) continue;
+      const double term = read(args_.first, index_of(args_.first, window, channel)) / (maximum ? 1 : cells.count);
+      sum += term;
+      magnitudes += fabs(term);
+    }
+    return maximum ? args_.rules.sum(sum, magnitudes) : args_.rules.shares(sum, magnitudes);
   }
 
   WS_DEVICE expected::Bounded normalised(const Line& line, i64 channel) const {

@@ -40,6 +40,26 @@ WS_DEVICE u32 pack(float low, float high) {
   return pair;
 }
 
+/// For pairs of f16 or bf16 values: ones in each half where a is greater than b, or is NaN.
+template <Type T>
+WS_DEVICE u32 greater_or_nan_pairs(u32 a, u32 b) {
+  u32 greater, nan;
+  if constexpr (T == Type::f16) {
+    asm("set.gt.u32.f16x2 %0, %1, %2;" : "=r"(greater) : "r"(a), "r"(b));
+    asm("set.nan.u32.f16x2 %0, %1, %1;" : "=r"(nan) : "r"(a));
+  } else {
+#if __CUDA_ARCH__ >= 900
+    asm("set.gt.u32.bf16x2 %0, %1, %2;" : "=r"(greater) : "r"(a), "r"(b));
+    asm("set.nan.u32.bf16x2 %0, %1, %1;" : "=r"(nan) : "r"(a));
+#else
+    const float low = unpack<T, 0>(a), high = unpack<T, 1>(a);
+    greater = (low > unpack<T, 0>(b) ? 0xffff : 0) | (high > unpack<T, 1>(b) ? 0xffff0000 : 0);
+    nan = (low != low ? 0xffff : 0) | (high != high ? 0xffff0000 : 0);
+#endif
+  }
+  return greater | nan;
+}
+
 /// Rounds to the nearest even value of an integer type, saturating. NaN gives 0.
 template <Type T>
 WS_DEVICE int round_to(float x) {

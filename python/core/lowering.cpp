@@ -208,9 +208,9 @@ Problem lower_conv(Arrays arrays, const Epilogue& epilogue, const Convolution& c
   return Internals::wrap(describe_conv(views_of(arrays), convolution, epilogue));
 }
 
-Problem lower_pool(Arrays arrays, const Pooling& pooling) {
+Problem lower_pool(Arrays arrays, const Pooling& pooling, bool is_gradient) {
   make_images(arrays, pooling.window.size());
-  return Internals::wrap(describe_pool(views_of(arrays), pooling));
+  return Internals::wrap(describe_pool(views_of(arrays), pooling, is_gradient));
 }
 
 Problem lower_norm(Arrays arrays, const Epilogue& epilogue, const Normalisation& normalisation) {

@@ -14,7 +14,7 @@ Lowered lower_matmul(Arrays arrays, const Epilogue& epilogue, bool linear);
 
 /// Images may lack the batch axis.
 Problem lower_conv(Arrays arrays, const Epilogue& epilogue, const Convolution& convolution);
-Problem lower_pool(Arrays arrays, const Pooling& pooling);
+Problem lower_pool(Arrays arrays, const Pooling& pooling, bool is_gradient);
 /// x may be one vector of channels.
 Problem lower_norm(Arrays arrays, const Epilogue& epilogue, const Normalisation& normalisation);
 

@@ -120,12 +120,14 @@ void bind_lowering(nb::module_& m) {
     return lower_norm(arrays_of(arrays), {.alpha = alpha, .steps = steps},
                       {NormKind(kind), groups, eps, channels_last ? Layout::nhwc : Layout::nchw});
   });
-  m.def("pool_problem", [](const nb::dict& arrays, double alpha, bool maximum, const List& window, const List& stride,
-                           const List& pad, const List& pad_after, const List& dilation, bool ceil, bool zero_border) {
-    return lower_pool(arrays_of(arrays),
-                      {maximum ? PoolKind::max : PoolKind::average, window, stride, pad, pad_after, dilation, ceil,
-                       zero_border ? Border::zero : Border::skip, alpha, Layout::nchw});
-  });
+  m.def("pool_problem",
+        [](const nb::dict& arrays, double alpha, bool maximum, const List& window, const List& stride, const List& pad,
+           const List& pad_after, const List& dilation, bool ceil, bool zero_border, bool is_gradient) {
+          return lower_pool(arrays_of(arrays),
+                            {maximum ? PoolKind::max : PoolKind::average, window, stride, pad, pad_after, dilation,
+                             ceil, zero_border ? Border::zero : Border::skip, alpha, Layout::nchw},
+                            is_gradient);
+        });
 }
 
 void bind_plans(nb::module_& m) {

@@ -32,6 +32,12 @@ def _padded(x, keys, value=0.0):
     return F.pad(x, [int(pad) for axis in reversed(keys["pad"].split("x")) for pad in axis.split(":")], value=value)
 
 
+def _gradient(function, x, grad):
+    x = x.detach().requires_grad_()
+    with torch.enable_grad(), torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
+        return torch.autograd.grad(function(x), x, grad)[0]
+
+
 def _convolution(keys, tensors, shape):
     def forward(x, w):
         for axis, factor in enumerate(_numbers(keys, "upsample"), 2):
@@ -43,10 +49,8 @@ def _convolution(keys, tensors, shape):
     x, w, y = (tensors[name].movedim(-1, 1) if name in tensors else None for name in "xwy")
     if y is None:
         return forward(x, w).movedim(1, -1)
-    unknown = y.new_zeros(shape).movedim(-1, 1).requires_grad_()
-    with torch.enable_grad(), torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.AutogradFunctionality, False):
-        result = forward(unknown, w) if x is None else forward(x, unknown)
-        return torch.autograd.grad(result, unknown, y)[0].movedim(1, -1)
+    of_unknown = (lambda t: forward(t, w)) if x is None else (lambda t: forward(x, t))
+    return _gradient(of_unknown, y.new_zeros(shape).movedim(-1, 1), y).movedim(1, -1)
 
 
 def _pooling(operation, keys, x):
@@ -122,6 +126,9 @@ def _define(text, tensors, shape, further):
             if forward
             else _norm_gradient(operation, keys, tensors, further)
         )
+    elif operation.endswith("pool") and "dy" in tensors:
+        x = tensors.get("x", tensors["dy"].new_zeros(shape))
+        v = _gradient(lambda t: _pooling(operation, keys, t), x, tensors["dy"])
     else:
         v = _convolution(keys, tensors, shape) if operation == "conv" else _pooling(operation, keys, tensors["x"])
     v = v * float(keys.get("alpha", 1))

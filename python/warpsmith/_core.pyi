@@ -102,6 +102,7 @@ def pool_problem(
     dilation: _Sizes,
     ceil: bool,
     zero_border: bool,
+    is_gradient: bool,
     /,
 ) -> Problem: ...
 def read_problems(what: str, /) -> list[Problem]: ...

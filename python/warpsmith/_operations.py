@@ -259,20 +259,34 @@ class Pool(NamedTuple):
     def channel_axis(self, result: Shape) -> int:
         return len(result) - self.axes - 1
 
-    def lower(self, views: Views, epilogue: Epilogue) -> Lowered:
+    def lower(self, views: Views, epilogue: Epilogue, is_gradient: bool = False) -> Lowered:
         window, stride, before, dilation = self.windows()
         alpha, after, ceil, zeros = epilogue.alpha, before, self.ceil_mode, self.count_include_pad
         if self.divisor_override:
             # With zeros to the last window's end, every mean is over a whole window.
-            sizes, results = (views[role].shape[-self.axes :] for role in ("first", "result"))
+            x, y = ("result", "first") if is_gradient else ("first", "result")
+            sizes, results = views[x].shape[-self.axes :], views[y].shape[-self.axes :]
             ends = zip(results, stride, window, sizes, before, strict=True)
             after = tuple((outputs - 1) * step + taps - size - pad for outputs, step, taps, size, pad in ends)
             alpha, ceil, zeros = alpha * math.prod(window) / operator.index(self.divisor_override), False, True
-        tensors = described(views)
-        return Lowered(
-            _core.pool_problem(tensors, alpha, self.maximum, window, stride, before, after, dilation, ceil, zeros),
-            [[0, 0]],
-        )
+        own = self.maximum, window, stride, before, after, dilation, ceil, zeros, is_gradient
+        return Lowered(_core.pool_problem(described(views), alpha, *own), [[0] * len(views)])
+
+
+class PoolGradient(NamedTuple):
+    """Of a pooling's input, which has a batch axis: from its result's gradient and, for max, the input itself."""
+
+    shape: Shape
+    pool: Pool
+
+    def result_shape(self, first: Shape, second: Shape) -> Shape:
+        return self.shape
+
+    def channel_axis(self, result: Shape) -> int:
+        return 1
+
+    def lower(self, views: Views, epilogue: Epilogue) -> Lowered:
+        return self.pool.lower(views, epilogue, is_gradient=True)
 
 
 NORM_KINDS = ("group", "batch", "layer", "rms", "l2")

@@ -45,7 +45,7 @@ std::optional<Executable> Plan::refit(Stream stream) const {
 
 void Plan::place(Addresses& addresses, std::string_view name, const void* data) const {
   // c may be passed when beta is 0, so that callers need not treat that apart.
-  Address& address = addresses[name == "c" && !problem().pool() ? kC : find_operand(operands_, name).slot];
+  Address& address = addresses[name == "c" && problem().has_epilogue() ? kC : find_operand(operands_, name).slot];
   if (address != 0) throw bad_input("operand {} is given twice", name);
   address = reinterpret_cast<Address>(data);
 }

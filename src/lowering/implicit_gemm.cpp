@@ -99,6 +99,12 @@ void lower_conv(const Conv& p, const std::vector<Operand>& operands, ImplicitGem
   if (gemm.flipped) reverse_taps(gemm.b.depth, gemm.b.offset);
 }
 
+/// Pooling multiplies nothing. Only its result has rows and columns, which is all that an epilogue needs.
+void lower_pool(const Operand& result, ImplicitGemm& gemm) {
+  gemm.a.outer = four(result, 0);
+  gemm.b.outer = line(result.extents[4], 0);
+}
+
 EpilogueTensor epilogue_tensor_of(const Problem& p, const Operand& operand, i64 columns) {
   const Five strides = byte_strides(operand);
   EpilogueTensor tensor{.role = operand.slot, .ref = operand.slot, .type = operand.type, .per = operand.per};
@@ -173,6 +179,7 @@ ImplicitGemm lower_to_gemm(const Problem& problem) {
                     .epilogue_cost = cost_of(problem.epilogue),
                     .bytes = bytes_moved(problem)};
   if (problem.gemm()) lower_gemm(*problem.gemm(), operands, gemm);
+  else if (problem.pool()) lower_pool(*find_operand(operands, kOut), gemm);
   else lower_conv(*problem.conv(), operands, gemm);
   gemm.m = gemm.a.outer.size(), gemm.n = gemm.b.outer.size(), gemm.k = gemm.a.depth.size();
   gemm.wide = is_integer(gemm.input) && gemm.k > longest_s32_sum(gemm.input);

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <optional>
 
 #include "measure/reference.hpp"
 #include "measure/statistics.hpp"
@@ -96,6 +97,8 @@ class Reference {
  private:
   expected::Bounded summed(const expected::Rules& rules, const Sum& sum) const {
     if (!p_.pool()) return rules.sum(sum.value, sum.magnitudes);
+    if (p_.pool()->is_gradient)
+      return p_.pool()->maximum ? rules.sum(sum.value, sum.magnitudes) : rules.shares(sum.value, sum.magnitudes);
     if (p_.pool()->maximum) return {sum.cells > 0 ? sum.value : -infinity()};
     return rules.mean(sum.value, sum.magnitudes, sum.cells);
   }
@@ -128,6 +131,7 @@ class Reference {
     const Point window{op.axes[0].window, op.axes[1].window, op.axes[2].window};
     for (i64 image = 0; image < op.n; ++image) {
       for_each_point(outputs, [&](const Point& out) {
+        std::vector<std::optional<Point>> cells;
         for_each_point(window, [&](const Point& tap) {
           Point in{};
           bool inside = true, past_padding = false;
@@ -139,9 +143,11 @@ class Reference {
             in[i] = at / a.upsample;
           }
           if (past_padding || !(inside || zero_border)) return;
-          if (p_.pool()) pool(*p_.pool(), sums_.row(image, out), inside ? inputs_[kFirst].row(image, in) : nullptr);
-          else convolve(*p_.conv(), image, in, out, tap);
+          if (p_.conv()) convolve(*p_.conv(), image, in, out, tap);
+          else if (p_.pool()->is_gradient) cells.push_back(inside ? std::optional(in) : std::nullopt);
+          else pool(*p_.pool(), sums_.row(image, out), inside ? inputs_[kFirst].row(image, in) : nullptr);
         });
+        if (!cells.empty()) hand_back(*p_.pool(), image, out, cells);
       });
     }
   }
@@ -152,6 +158,22 @@ class Reference {
       if (!op.maximum) y[c].add(v);
       else if (y[c].cells == 0 || v > y[c].value || std::isnan(v)) y[c].value = v;
       ++y[c].cells;
+    }
+  }
+
+  /// Gives one window's gradient to its cells. Those in the padding have no pixel.
+  void hand_back(const Pool& op, i64 image, const Point& out, const std::vector<std::optional<Point>>& cells) {
+    for (i64 c = 0; c < op.c; ++c) {
+      const auto give = [&](const std::optional<Point>& cell, double divisor) {
+        if (cell) sums_.row(image, *cell)[c].add(inputs_[kFirst].row(image, out)[c] / divisor);
+      };
+      const auto x = [&](const std::optional<Point>& cell) { return cell ? inputs_[kSecond].row(image, *cell)[c] : 0; };
+      std::optional<Point> largest = cells[0];
+      for (const std::optional<Point>& cell : cells) {
+        if (!op.maximum) give(cell, double(cells.size()));
+        else if (x(cell) > x(largest) || std::isnan(x(cell))) largest = cell;
+      }
+      if (op.maximum) give(largest, 1);
     }
   }
 

@@ -31,6 +31,7 @@ void describe(measure::ReferenceArguments& args, const Pool& op) {
   describe_window(args, op);
   args.task = op.maximum ? measure::Task::maxpool : measure::Task::avgpool;
   args.zero_border = op.zero_border;
+  args.pools_back = op.is_gradient;
 }
 
 void describe(measure::ReferenceArguments& args, const Norm& op) {

@@ -13,6 +13,7 @@ const KernelFamily& stem_family();
 const KernelFamily& dots_family();
 const KernelFamily& depthwise_family();
 const KernelFamily& pool_family();
+const KernelFamily& pool_gradient_family();
 const KernelFamily& pixel_norm_family();
 const KernelFamily& image_norm_family();
 const KernelFamily& simt_family();

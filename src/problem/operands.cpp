@@ -84,7 +84,7 @@ std::vector<Operand> all_operands(const Problem& problem) {
   add(kFirst, input, forms.first.name, forms.first);
   if (!forms.second.name.empty()) add(kSecond, input, forms.second.name, forms.second);
   add(kOut, problem.out, forms.result.name, forms.result).is_output = true;
-  if (!problem.pool()) add(kC, problem.out, "c", forms.result);
+  if (problem.has_epilogue()) add(kC, problem.out, "c", forms.result);
   int slot = kFirstFused;
   for (const StepOperand& fused : operands_of(problem.epilogue)) {
     const StepInfo& step = *fused.info;

@@ -43,6 +43,8 @@ struct Problem {
   std::string_view name() const;
   /// Whether it lowers to an implicit GEMM.
   bool multiplies() const { return gemm() || conv(); }
+  /// All but forward pooling have `c` and steps.
+  bool has_epilogue() const { return !pool() || pool()->is_gradient; }
   /// fprop for all but a convolution's gradients.
   Kind kind() const { return conv() ? conv()->kind : Kind::fprop; }
 

@@ -170,15 +170,23 @@ void Conv::write(KeyWriter& keys) const {
   keys.add_unless(channels_last, "layout", "nchw");
 }
 
+MainForms Pool::forms() const {
+  const TensorForm x = input(), y = output(c);
+  if (!is_gradient) return {x, {}, y};
+  return {image("dy", y.extents), maximum ? x : TensorForm(), image("dx", x.extents)};
+}
+
 void Pool::check() const {
   check_axes(false);
   check_count("the window, t x r x s,", {axes[0].window, axes[1].window, axes[2].window});
+  if (is_gradient) check_count("the count of pixels, n x d x h x w,", {n, axes[0].size, axes[1].size, axes[2].size});
 }
 
 void Pool::read(const KeyReader& keys) {
   read_axes(keys);
   ceil = keys.word("ceil", {"0", "1"}) == 1;
   zero_border = keys.word("border", {"skip", "zero"}, maximum ? 0 : 1) == 1;
+  is_gradient = keys.word("kind", {"fprop", "dgrad"}) == 1;
 }
 
 void Pool::write(KeyWriter& keys) const {
@@ -186,6 +194,7 @@ void Pool::write(KeyWriter& keys) const {
   write_window(keys);
   keys.add_unless(!ceil, "ceil", 1);
   keys.add_unless(zero_border != maximum, "border", zero_border ? "zero" : "skip");
+  keys.add_unless(!is_gradient, "kind", "dgrad");
   keys.add_unless(channels_last, "layout", "nchw");
 }
 

@@ -59,17 +59,19 @@ struct Conv : SlidingWindow {
 };
 
 struct Pool : SlidingWindow {
-  static constexpr std::string_view kKeys = "n c d h w t r s stride pad dilation ceil border layout";
+  static constexpr std::string_view kKeys =
+      "n c d h w t r s stride pad dilation ceil border kind layout beta epilogue vectors";
   static constexpr std::string_view kExample = "n=1 c=64 h=56 w=56 r=2 s=2";
 
   bool maximum, zero_border;
+  bool is_gradient = false;  ///< kind=dgrad, described by the forward sizes
 
   explicit Pool(bool maximum) : maximum(maximum), zero_border(!maximum) {}
 
   std::string_view name() const { return maximum ? "maxpool" : "avgpool"; }
   i64 terms() const { return taps(); }
   double flops() const { return pairs(); }
-  MainForms forms() const { return {input(), {}, output(c)}; }
+  MainForms forms() const;
   void check() const;
   void read(const KeyReader& keys);
   void write(KeyWriter& keys) const;

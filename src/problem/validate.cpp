@@ -32,7 +32,8 @@ void check_epilogue(const Problem& p) {
     throw bad_input("the epilogue has {} steps; the limit is {}", p.epilogue.size(), kMaxSteps);
   if (const int copies = p.chain().outputs(); copies > kMaxCopies)
     throw bad_input("the epilogue has {} copy steps; the limit is {}", copies, kMaxCopies);
-  if (p.pool() && (!p.epilogue.empty() || p.beta != 0)) throw bad_input("pooling takes alpha, but no beta or epilogue");
+  if (!p.has_epilogue() && (!p.epilogue.empty() || p.beta != 0))
+    throw bad_input("pooling takes alpha, but no beta or epilogue. Only its gradient does.");
   if (p.kind() == Kind::wgrad && !p.epilogue.empty())
     throw bad_input("kind=wgrad takes no epilogue steps. Remove epilogue.");
   for (const EpilogueStep& step : p.epilogue)
@@ -111,6 +112,9 @@ void validate(Problem& problem) {
   std::visit([](const auto& op) { op.check(); }, problem.op);
   if (problem.norm() && (bytes_of(problem.dtype) == 1 || problem.dtype != storage_of(problem.dtype)))
     throw bad_input("{} takes f16, bf16, f32 or f64, not {}", problem.name(), name_of(problem.dtype));
+  if (problem.pool() && problem.pool()->is_gradient &&
+      (bytes_of(problem.dtype) == 1 || problem.dtype != storage_of(problem.dtype)))
+    throw bad_input("pooling's gradient takes f16, bf16, f32 or f64, not {}", name_of(problem.dtype));
   check_epilogue(problem);
   check_derivatives(problem);
   check_moments(problem);

@@ -65,16 +65,15 @@ TEST_F(UnusualGpus, OneThatGivesNoMemoryRateStillHasEstimates) {
 
 class FaultyPeers : public OnStandIn {
  protected:
-  Outcome bench(const std::string& variables) const {
-    return run("bench 'gemm f32 m=8:16:8 n=8 k=8' --effort first --json",
-               fmt::format("LD_LIBRARY_PATH='{0}/cuda:{0}/nvrtc:{0}/cublasLt' {1}",
-                           (executable_folder() / "stand-in").string(), variables));
+  Outcome with_peer(const std::string& words, const std::string& variables = "") const {
+    return run(words, fmt::format("LD_LIBRARY_PATH='{0}/cuda:{0}/nvrtc:{0}/cublasLt' {1}",
+                                  (executable_folder() / "stand-in").string(), variables));
   }
 };
 
 TEST_F(FaultyPeers, OneThatFaultsOrHasNoRoomLeavesOurTime) {
   for (const auto& [variables, cause] : {std::pair{"", "a kernel faulted"}, {"STAND_IN_MEMORY=64M", "out of memory"}}) {
-    const Outcome outcome = bench(variables);
+    const Outcome outcome = with_peer("bench 'gemm f32 m=8:16:8 n=8 k=8' --effort first --json", variables);
     if (outcome.err.find("no cuBLAS headers") != std::string::npos) GTEST_SKIP() << "built without cuBLAS";
     EXPECT_EQ(outcome.status, 0);
     EXPECT_THAT(outcome.err, AllOf(HasSubstr("cuBLAS and cuDNN are left out"), HasSubstr(cause)));
@@ -83,6 +82,16 @@ TEST_F(FaultyPeers, OneThatFaultsOrHasNoRoomLeavesOurTime) {
       EXPECT_FALSE(outcome.objects().at(row).contains("vendor_us"));
     }
   }
+}
+
+TEST_F(FaultyPeers, OneThatFaultsWhileItVerifiesLeavesTheOtherVerdicts) {
+  const Outcome outcome = with_peer(
+      "profile --kernels=cutlass_simt_sgemm_32x32_16x2_nn_align1 --m=8 --n=8 --k=8 --profiling-iterations=1 "
+      "--verification-providers=cublas,host");
+  if (outcome.err.find("no cuBLAS headers") != std::string::npos) GTEST_SKIP() << "built without cuBLAS";
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("cuBLAS is left out"), HasSubstr("a kernel faulted")));
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("reference_host: Passed"), HasSubstr("cuBLAS: Not run")));
 }
 
 }  // namespace

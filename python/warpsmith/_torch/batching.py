@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._dispatch import EXTENTS
-from .._operations import Gradient, Matmul, Norm
+from .._operations import Gradient, Matmul, Norm, PoolGradient
 from .operators import Call, apply
 
 
@@ -34,6 +34,16 @@ def _batched_images(call: Call, axis: int, sample: Call) -> Tensor:
     return torch.unflatten(result, 0, images.shape[:2])
 
 
+def _batched_pool_gradient(call: Call, operation: PoolGradient, axes: dict[str, int], size: int) -> Tensor:
+    merged = {
+        role: (tensor.movedim(axes[role], 0) if role in axes else tensor.expand(size, *tensor.shape)).flatten(0, 1)
+        for role, tensor in call.tensors.items()
+    }
+    images, *rest = operation.shape
+    result = apply(Call(operation._replace(shape=(size * images, *rest)), merged, call.settings))
+    return torch.unflatten(result, 0, (size, images))
+
+
 def _keeps_images_apart(sample: Call) -> bool:
     operation = sample.operation
     if isinstance(operation, Norm):
@@ -54,6 +64,8 @@ def batched(call: Call, axes: dict[str, int], size: int) -> Tensor:
 
     sample = at(0)
     sample.result_shape()  # which refuses shapes that only fit with the new axis
+    if isinstance(operation, PoolGradient):
+        return _batched_pool_gradient(call, operation, axes, size)
     if all(EXTENTS.get(role) not in ("rows", "full") for role in tensors):
         if isinstance(operation, Matmul) and axes.keys() <= {"first", "second"}:
             return _batched_matmul(call, operation.linear, axes)

@@ -14,7 +14,7 @@ from torch.autograd import forward_ad
 
 from .. import _devices
 from .._dispatch import Settings
-from .._operations import Matmul, Norm, Operation, Pool
+from .._operations import Matmul, Norm, Operation, Pool, PoolGradient
 from . import gradients
 from .autocast import without_autocast
 from .operators import Call, apply
@@ -62,9 +62,10 @@ class _Recorded(torch.autograd.Function):
         found: dict[str, Tensor] = {}
         with without_autocast():
             if isinstance(operation, Pool):
-                alpha = ctx.settings.epilogue.alpha
-                scaled = _widened(grad if alpha == 1 else grad * alpha, first.dtype)
-                found["first"] = gradients.pool_gradient(operation, _widened(first, first.dtype), scaled)
+                x, change = _widened(first, first.dtype), _widened(grad, grad.dtype)
+                found["first"] = gradients.pool_gradient(operation, x, change, ctx.settings)
+            elif isinstance(operation, PoolGradient):
+                found["first"] = gradients.pooled_again(operation.pool, second, grad, ctx.settings)
             elif isinstance(operation, Norm):
                 found["first"] = gradients.through_norm(operation, first, grad) * ctx.settings.epilogue.alpha
             elif isinstance(operation, Matmul):

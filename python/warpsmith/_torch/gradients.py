@@ -3,7 +3,6 @@
 `run(operation, first, second, channels_last)` multiplies.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -11,8 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._operations import Conv, ConvTranspose, Gradient, Matmul, Norm, Operation, Pool
+from .._dispatch import Settings
+from .._operations import Conv, ConvTranspose, Gradient, Matmul, Norm, Operation, Pool, PoolGradient
 from .._shapes import is_channels_last
+from .operators import Call, apply
 
 
 def matmul_gradients(
@@ -93,54 +94,25 @@ def through_norm(norm: Norm, x: Tensor, change: Tensor) -> Tensor:
     return torch.reshape(factor * (change - x * factor * along), shape)
 
 
-def _maxima(pool: Pool, x: Tensor) -> Tensor:
-    """Where each window's maximum is in its image."""
-    function = getattr(F, f"max_pool{pool.axes}d")
-    return function(x.detach(), *pool.windows(), pool.ceil_mode, return_indices=True)[1]  # type: ignore[no-any-return]
-
-
 def at_maxima(pool: Pool, x: Tensor, values: Tensor) -> Tensor:
-    places = _maxima(pool, x)
+    """The values that lie where x has each window's maximum."""
+    _, places = getattr(F, f"max_pool{pool.axes}d")(x.detach(), *pool.windows(), pool.ceil_mode, return_indices=True)
     images = values.reshape(*x.shape[: -pool.axes], math.prod(x.shape[-pool.axes :]))
     return images.gather(-1, places.flatten(-pool.axes)).reshape(places.shape)
 
 
-def _window_cells(pool: Pool, x: Tensor, grad: Tensor) -> Tensor:
-    """What each window's sum is divided by."""
-    cells = []
-    for axis, (taps, stride, pad, _) in enumerate(zip(*pool.windows(), strict=True), -pool.axes):
-        counted = pad if pool.count_include_pad else 0
-        start = torch.arange(grad.shape[axis], device=grad.device) * stride - pad
-        count = (start + taps).clamp(max=x.shape[axis] + counted) - start.clamp(min=-counted)
-        cells.append(count.reshape(-1, *[1] * (-1 - axis)))
-    return functools.reduce(torch.mul, cells)
+def pool_gradient(pool: Pool, x: Tensor, grad: Tensor, settings: Settings) -> Tensor:
+    if x.ndim == pool.axes + 1:
+        return pool_gradient(pool, x[None], grad[None], settings)[0]
+    # The wider type, since a gradient may fit x's only once it is scaled.
+    dtype = torch.promote_types(x.dtype, grad.dtype)
+    tensors = {"first": grad.to(dtype), "second": x.detach().to(dtype)} if pool.maximum else {"first": grad.to(dtype)}
+    settings = settings._replace(channels_last=is_channels_last(x.shape, x.stride(), 1))
+    return apply(Call(PoolGradient(tuple(x.shape), pool), tensors, settings))
 
 
-def _aten(name: str) -> Callable[..., Tensor]:
-    return getattr(torch.ops.aten, name)  # type: ignore[no-any-return]
-
-
-def pool_gradient(pool: Pool, x: Tensor, grad: Tensor) -> Tensor:
-    """By PyTorch's own kernels."""
-    window, stride, padding, dilation = pool.windows()
-    if pool.axes == 1:
-        rows = pool._replace(
-            kernel_size=(1, *window), stride=(1, *stride), padding=(0, *padding), dilation=(1, *dilation), axes=2
-        )
-        return pool_gradient(rows, x.unsqueeze(-2), grad.unsqueeze(-2)).squeeze(-2)
-    x = x.detach()
-    if pool.maximum:
-        gradient = _aten(f"max_pool{pool.axes}d_with_indices_backward")
-        return gradient(grad, x, window, stride, padding, dilation, pool.ceil_mode, _maxima(pool, x))
-    if set(dilation) != {1}:
-        raise NotImplementedError(f"average pooling has a gradient only at dilation 1; got {dilation}")
-    divisor = pool.divisor_override
-    if pool.ceil_mode and divisor is None:  # Inductor would divide a window that hangs over the end as a whole one
-        grad, divisor = (
-            (grad.to(torch.promote_types(x.dtype, torch.float32)) / _window_cells(pool, x, grad)).to(x.dtype),
-            1,
-        )
-    if any(padding):  # PyTorch's CUDA kernel for channels-last ignores the padding. It reads no value of x.
-        x = x.new_empty(x.shape)
-    gradient = _aten(f"avg_pool{pool.axes}d_backward")
-    return gradient(grad, x, window, stride, padding, pool.ceil_mode, pool.count_include_pad, divisor)
+def pooled_again(pool: Pool, x: Tensor | None, change: Tensor, settings: Settings) -> Tensor:
+    """The gradient of a `PoolGradient`, which is linear, and so has the pooling of `change` as its transpose."""
+    if x is None:
+        return apply(Call(pool, {"first": change}, settings))
+    return at_maxima(pool, x, change) * settings.epilogue.alpha

@@ -22,6 +22,7 @@ from .._operations import (
     Norm,
     Operation,
     Pool,
+    PoolGradient,
     follows_channels_last,
 )
 from .._shapes import Shape, per_axis
@@ -104,6 +105,7 @@ def _pool_arguments(pool: Pool) -> tuple[Any, ...]:
     return pool.maximum, *pool.windows(), pool.ceil_mode, pool.count_include_pad, pool.divisor_override
 
 
+_POOL = "bool maximum, int[] window, int[] stride, int[] padding, int[] dilation, bool ceil, bool zeros, int? divisor"
 KINDS = {
     "matmul": _Kind("bool linear", Matmul, Matmul, tuple),
     "conv": _Kind(
@@ -124,11 +126,12 @@ KINDS = {
         _gradient,
         _gradient_arguments,
     ),
-    "pool": _Kind(
-        "bool maximum, int[] window, int[] stride, int[] padding, int[] dilation, bool ceil, bool zeros, int? divisor",
-        Pool,
-        _pool,
-        _pool_arguments,
+    "pool": _Kind(_POOL, Pool, _pool, _pool_arguments),
+    "pool_gradient": _Kind(
+        f"SymInt[] shape, {_POOL}",
+        PoolGradient,
+        lambda shape, *pool: PoolGradient(shape, _pool(*pool)),
+        lambda gradient: (gradient.shape, *_pool_arguments(gradient.pool)),
     ),
     "norm": _Kind("str kind, int groups, float eps", Norm, Norm, tuple),
 }

@@ -60,10 +60,8 @@ def _convolve(
 def _pool(
     function: Callable[..., Any], axes: int, channels_last: bool, input: Tensor, *window: Any, **keywords: Any
 ) -> Any:
-    # Training needs PyTorch's own pooling for its gradient, and that would pool a second time.
-    trains = input.requires_grad and torch.is_grad_enabled()
     plain = type(input) is Tensor and can_run(input) and input.ndim == axes + 2
-    if trains or not plain or keywords.pop("return_indices", False):
+    if not plain or keywords.pop("return_indices", False):
         return NotImplemented
     return function(input, *window, **keywords)
 

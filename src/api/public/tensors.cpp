@@ -180,12 +180,13 @@ ws::Problem describe_conv(const Views& views, const Convolution& convolution, co
   return finish_image(problem, views, convolution.layout);
 }
 
-ws::Problem describe_pool(const Views& views, const Pooling& pooling) {
+ws::Problem describe_pool(const Views& views, const Pooling& pooling, bool is_gradient) {
   if (pooling.window.empty()) throw bad_input("pooling needs a window, such as {{2}} or {{3, 3}}");
   ws::Pool pool(pooling.kind == PoolKind::max);
   pool.ceil = pooling.ceil;
   if (pooling.border != Border::usual) pool.zero_border = pooling.border == Border::zero;
-  set_image(pool, views, ws::kFirst, pooling);
+  pool.is_gradient = is_gradient;
+  set_image(pool, views, is_gradient ? ws::kOut : ws::kFirst, pooling);
   set_per_axis(pool, "window", pooling.window, &ws::WindowAxis::window);
   return finish_image(start(pool, views, {.alpha = pooling.alpha}), views, pooling.layout);
 }

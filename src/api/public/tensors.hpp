@@ -29,7 +29,8 @@ int alignment_of(const Views& views);
 /// These throw InputError if the tensors do not fit each other.
 ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue);
 ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
-ws::Problem describe_pool(const Views& views, const Pooling& pooling);
+/// The views of a gradient are dy, x for max pooling, and dx.
+ws::Problem describe_pool(const Views& views, const Pooling& pooling, bool is_gradient = false);
 ws::Problem describe_norm(const Views& views, const Normalisation& normalisation, const Epilogue& epilogue);
 
 }  // namespace warpsmith

@@ -146,8 +146,9 @@ std::vector<Family<Option>::Field> fields() {
 }  // namespace pool
 
 const KernelFamily& pool_family() {
-  static const auto& family = *new Family<pool::Option>("direct", pool::fields(), pool::search, pool::emit,
-                                                        [](const Problem& p) { return p.pool() != nullptr; });
+  static const auto& family =
+      *new Family<pool::Option>("direct", pool::fields(), pool::search, pool::emit,
+                                [](const Problem& p) { return p.pool() && !p.pool()->is_gradient; });
   return family;
 }
 

@@ -13,30 +13,27 @@ std::string ws::cudnn_version() { throw failure("this build had no cuDNN headers
 #include <algorithm>
 
 #include "measure/peers/cudnn_backend.hpp"
+#include "measure/peers/cudnn_norm.hpp"
 #include "support/system.hpp"
 
 namespace ws {
 namespace {
 
+using cudnn::data_type;
 using cudnn::Descriptor;
 
 /// Below this many suggestions, cuDNN's general engines are tried as well.
 constexpr size_t kFewSuggestions = 10;
 
 constexpr auto kPeerBias = Slot(kPeerResidual + 1);
+/// cuDNN's gradient of max pooling wants the forward result and its indices too. Both are given dy's memory.
+constexpr auto kPeerPooled = Slot(kPeerResidual + 2), kPeerIndices = Slot(kPeerResidual + 3);
 
 enum class Route {
   plain,
   in_place,  ///< beta = 1: the residual is the output's old value
   fused,     ///< convolution, add, bias and relu, which is the pattern that cuDNN has tuned kernels for
 };
-
-cudnnDataType_t data_type(Type type) {
-  constexpr std::array kTypes{CUDNN_DATA_HALF,     CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
-                              CUDNN_DATA_FLOAT,    CUDNN_DATA_DOUBLE,   CUDNN_DATA_INT8,  CUDNN_DATA_UINT8,
-                              CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_INT32};
-  return kTypes[size_t(type)];
-}
 
 /// A peer problem as a cuDNN operation graph. A tensor's id is its slot. cuDNN has no 1-D form, so that gets h = 1.
 class OperationGraph {
@@ -55,22 +52,16 @@ class OperationGraph {
       bias.steps = window_.channels_last ? Five{out.extents[4], out.extents[4], out.extents[4], out.extents[4], 1}
                                          : Five{out.extents[4], 1, 1, 1, 1};
       const Descriptor sums = intermediate(out, 0), added = intermediate(out, 1), biased = intermediate(out, 2);
-      operations_ = {convolution(sums, 0), pointwise(CUDNN_POINTWISE_ADD, sums, tensor(operands_.back()), added),
-                     pointwise(CUDNN_POINTWISE_ADD, added, tensor(bias), biased),
-                     pointwise(CUDNN_POINTWISE_RELU_FWD, biased, std::nullopt, tensor(out))};
+      operations_ = {convolution(sums, 0),
+                     cudnn::pointwise(CUDNN_POINTWISE_ADD, real_type(), sums, tensor(operands_.back()), added),
+                     cudnn::pointwise(CUDNN_POINTWISE_ADD, real_type(), added, tensor(bias), biased),
+                     cudnn::pointwise(CUDNN_POINTWISE_RELU_FWD, real_type(), biased, std::nullopt, tensor(out))};
     } else {
       operations_.push_back(convolution(tensor(out), route == Route::in_place ? 1 : 0));
     }
   }
 
-  Descriptor finish() const {
-    return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, cudnn::api().handle)
-        .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_)
-        .finalize();
-  }
-
-  const std::vector<i64>& slots() const { return slots_; }
+  cudnn::Graph finish() const { return {cudnn::graph_of(operations_), slots_, kPeerWorkspaceBytes}; }
 
  private:
   template <class Get>
@@ -86,12 +77,7 @@ class OperationGraph {
       extents.push_back(operand.extents[axis]);
       strides.push_back(operand.steps[axis] != 0 ? operand.steps[axis] : operand.extents[3] * operand.steps[3]);
     }
-    return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(type))
-        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
-        .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
-        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
-        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {p_.align < 16 ? p_.align : 32})
+    return cudnn::tensor_of(type, extents, strides, id, p_.align)
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual)
         .finalize();
   }
@@ -139,19 +125,6 @@ class OperationGraph {
     return operation.finalize();
   }
 
-  Descriptor pointwise(cudnnPointwiseMode_t mode, const Descriptor& x, const std::optional<Descriptor>& b,
-                       const Descriptor& y) const {
-    const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                    .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(real_type()))
-                                    .finalize();
-    Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-    operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
-        .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {x});
-    if (b) operation.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {*b});
-    return operation.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {y}).finalize();
-  }
-
   Descriptor pooling() {
     const bool maximum = p_.pool()->maximum;
     const cudnnResampleMode_t mode = maximum                  ? CUDNN_RESAMPLE_MAXPOOL
@@ -170,10 +143,28 @@ class OperationGraph {
             .set(CUDNN_ATTR_RESAMPLE_POST_PADDINGS, per_axis([](const WindowAxis& a) { return a.after; }))
             .set(CUDNN_ATTR_RESAMPLE_STRIDES, per_axis([](const WindowAxis& a) { return a.stride; }))
             .finalize();
+    if (p_.pool()->is_gradient) return pooling_gradient(geometry);
     return Descriptor(CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
         .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC, {tensor(operands_.front())})
         .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC, {tensor(operands_.back())})
         .link(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC, {geometry})
+        .finalize();
+  }
+
+  Descriptor pooling_gradient(const Descriptor& geometry) {
+    Descriptor operation(CUDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR);
+    operation.link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DYDESC, {tensor(operands_.front())})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DXDESC, {tensor(operands_.back())})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DESC, {geometry});
+    if (!p_.pool()->maximum) return operation.finalize();
+    Operand y = operands_.front();
+    y.slot = kPeerPooled;
+    Operand indices = y;
+    indices.slot = kPeerIndices;
+    indices.type = Type::s8;
+    return operation.link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_XDESC, {tensor(operands_[kSecond])})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_YDESC, {tensor(y)})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_IDXDESC, {tensor(indices)})
         .finalize();
   }
 
@@ -194,28 +185,30 @@ bool is_precise_enough(const Descriptor& config, Type dtype) {
   });
 }
 
-void add_contenders(std::vector<Contender>& all, Device& device, const Problem& problem, Route route, Stream stream) {
-  const OperationGraph operations(problem, route);
-  const Descriptor graph = operations.finish();
-  std::vector<Descriptor> configs = cudnn::suggestions(graph, CUDNN_HEUR_MODE_A);
+/// Their names are "cuDNN", the layout, the engine's place, and `suffix`.
+void add_contenders(std::vector<Contender>& all, Device& device, const Problem& problem, const cudnn::Graph& graph,
+                    std::string_view suffix, Stream stream) {
+  std::vector<Descriptor> configs = cudnn::suggestions(graph.descriptor, CUDNN_HEUR_MODE_A);
   if (configs.size() < kFewSuggestions)
-    for (const Descriptor& config : cudnn::suggestions(graph, CUDNN_HEUR_MODE_FALLBACK)) configs.push_back(config);
+    for (const Descriptor& config : cudnn::suggestions(graph.descriptor, CUDNN_HEUR_MODE_FALLBACK))
+      configs.push_back(config);
   // Some engines compile a kernel, which takes a second or so.
   std::vector<std::optional<Descriptor> > plans(configs.size());
   parallel_for(configs.size(), [&](size_t i) {
     const std::unique_ptr<Queue> current = device.make_queue();
-    if (is_precise_enough(configs[i], problem.dtype)) plans[i] = cudnn::make_plan(configs[i], kPeerWorkspaceBytes);
+    if (is_precise_enough(configs[i], problem.dtype)) plans[i] = cudnn::make_plan(configs[i], graph.workspace_bytes);
   });
-  constexpr std::array kRouteNames{"", " in place", " fused"};
+  const bool channels_last = problem.norm() ? problem.norm()->channels_last : problem.window()->channels_last;
   for (size_t i = 0; i < plans.size(); ++i) {
     if (!plans[i]) continue;
-    const auto call = [plan = *plans[i], graph, slots = operations.slots(), stream](Addresses at) {
+    const auto call = [plan = *plans[i], graph, stream](Addresses at) {
       at[kPeerBias] = at[kPeerResidual];  // any values will do
-      cudnn::execute(plan, slots, at, stream);
+      at[kPeerPooled] = at[kFirst];
+      at[kPeerIndices] = at[kFirst];
+      cudnn::place_norm_vectors(at);
+      cudnn::execute(plan, graph.slots, at, stream);
     };
-    all.push_back({fmt::format("cuDNN {} #{}{}", problem.window()->channels_last ? "nhwc" : "nchw", i,
-                               kRouteNames[size_t(route)]),
-                   nullptr, call});
+    all.push_back({fmt::format("cuDNN {} #{}{}", channels_last ? "nhwc" : "nchw", i, suffix), nullptr, call});
   }
 }
 
@@ -225,17 +218,26 @@ std::string cudnn_version() { return dotted_version(cudnn::api().cudnnGetVersion
 
 std::vector<Contender> cudnn_contenders(Device& device, const Problem& problem, Stream stream) {
   cudnn::api();  // a missing library is the caller's to report
-  const bool dilated = std::ranges::any_of(problem.window()->axes, [](const WindowAxis& a) { return a.dilation > 1; });
-  if (problem.flops() == 0 || (problem.pool() && dilated)) return {};
+  if (problem.flops() == 0) return {};
   std::vector<Contender> all;
-  for (const Route route :
-       problem.epilogue.empty() ? std::vector{Route::plain} : std::vector{Route::in_place, Route::fused}) {
+  const auto offer = [&](std::string_view suffix, const auto& make_graph) {
     try {
-      add_contenders(all, device, problem, route, stream);
+      add_contenders(all, device, problem, make_graph(), suffix, stream);
     } catch (const cudnn::Declined& declined) {
       log_line(declined.what());
     }
+  };
+  if (problem.norm()) {
+    for (const cudnn::NormForm& form : cudnn::forms_of(*problem.norm()))
+      offer(fmt::format(" {}", form.name), [&] { return cudnn::NormGraph(problem, form).finish(); });
+    return all;
   }
+  const bool dilated = std::ranges::any_of(problem.window()->axes, [](const WindowAxis& a) { return a.dilation > 1; });
+  if (problem.pool() && dilated) return {};
+  constexpr std::array kRouteNames{"", " in place", " fused"};
+  for (const Route route :
+       problem.epilogue.empty() ? std::vector{Route::plain} : std::vector{Route::in_place, Route::fused})
+    offer(kRouteNames[size_t(route)], [&] { return OperationGraph(problem, route).finish(); });
   return all;
 }
 

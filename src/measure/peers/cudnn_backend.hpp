@@ -24,6 +24,7 @@ struct Api {
   WS_IMPORT(cudnnCreate);
   WS_IMPORT(cudnnSetStream);
   WS_IMPORT(cudnnGetErrorString);
+  WS_IMPORT(cudnnGetLastErrorString);
   WS_IMPORT(cudnnBackendCreateDescriptor);
   WS_IMPORT(cudnnBackendDestroyDescriptor);
   WS_IMPORT(cudnnBackendSetAttribute);
@@ -44,7 +45,10 @@ inline const Api& api() {
 }
 
 inline void check(cudnnStatus_t status) {
-  if (status != CUDNN_STATUS_SUCCESS) throw Declined(fmt::format("cuDNN: {}", api().cudnnGetErrorString(status)));
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  std::array<char, 256> reason{};
+  api().cudnnGetLastErrorString(reason.data(), reason.size());
+  throw Declined(fmt::format("cuDNN: {} {}", api().cudnnGetErrorString(status), reason.data()));
 }
 
 /// Copies share the descriptor, and keep alive those that it was linked to.
@@ -93,6 +97,50 @@ class Descriptor {
  private:
   std::vector<Descriptor> linked_;
   std::shared_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>> raw_;
+};
+
+inline cudnnDataType_t data_type(Type type) {
+  constexpr std::array kTypes{CUDNN_DATA_HALF,     CUDNN_DATA_BFLOAT16, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT,
+                              CUDNN_DATA_FLOAT,    CUDNN_DATA_DOUBLE,   CUDNN_DATA_INT8,  CUDNN_DATA_UINT8,
+                              CUDNN_DATA_FP8_E4M3, CUDNN_DATA_FP8_E5M2, CUDNN_DATA_INT32};
+  return kTypes[size_t(type)];
+}
+
+/// Still to be finalized. `align` is a problem's.
+inline Descriptor tensor_of(Type type, const std::vector<i64>& extents, const std::vector<i64>& strides, i64 id,
+                            int align) {
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(type))
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, extents)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {align < 16 ? align : 32});
+}
+
+inline Descriptor pointwise(cudnnPointwiseMode_t mode, Type type, const Descriptor& x,
+                            const std::optional<Descriptor>& b, const Descriptor& y) {
+  const Descriptor function = Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                                  .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+                                  .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, data_type(type))
+                                  .finalize();
+  Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
+  operation.link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, {function})
+      .link(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, {x});
+  if (b) operation.link(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, {*b});
+  return operation.link(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, {y}).finalize();
+}
+
+inline Descriptor graph_of(const std::vector<Descriptor>& operations) {
+  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, api().handle)
+      .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+      .finalize();
+}
+
+struct Graph {
+  Descriptor descriptor;
+  std::vector<i64> slots;  ///< of its tensors
+  size_t workspace_bytes;  ///< that its plans may use
 };
 
 /// All the engine configurations that a heuristic offers for a graph.

@@ -45,18 +45,26 @@ std::optional<Contender> fastest_of(Queue& queue, std::span<const Contender> all
   return all[result.winner];
 }
 
+/// Null for a problem that has no images.
+bool* channels_last_of(Problem& problem) {
+  if (problem.window()) return &problem.window()->channels_last;
+  return problem.norm() && problem.norm()->rank > 0 ? &problem.norm()->channels_last : nullptr;
+}
+
 Peers search_peers(Device& device, Queue& queue, const Problem& problem) {
   Problem peer = peer_problem(problem);
+  bool* const channels_last = channels_last_of(peer);
+  const bool is_nchw = channels_last != nullptr && !*channels_last;
   std::shared_ptr<const Rotation> rotation;
   std::vector<Contender> all;
   size_t in_own_layout = 0;
   double fastest_us = INFINITY;
   // Packed tensors take the same memory in either layout, and random values are as good in both.
-  for (int layout = 0; layout < (peer.window() ? 2 : 1); ++layout) {
-    if (layout > 0) peer.window()->channels_last = !peer.window()->channels_last;
+  for (int layout = 0; layout < (channels_last != nullptr ? 2 : 1); ++layout) {
+    if (layout > 0) *channels_last = !*channels_last;
     std::vector<Contender> offered;
     if (peer.multiplies()) collect(offered, [&] { return cublas_contenders(peer, queue.stream()); });
-    if (peer.window()) collect(offered, [&] { return cudnn_contenders(device, peer, queue.stream()); });
+    if (!peer.gemm()) collect(offered, [&] { return cudnn_contenders(device, peer, queue.stream()); });
     for (Contender& contender : offered) {
       if (!rotation) rotation = std::make_shared<const Rotation>(device, queue, peer, kPeerWorkspaceBytes);
       contender.rotation = rotation;
@@ -65,8 +73,7 @@ Peers search_peers(Device& device, Queue& queue, const Problem& problem) {
     if (layout == 0) in_own_layout = all.size();
   }
   Peers peers{fastest_of(queue, all)};
-  if (problem.window() && !problem.window()->channels_last)
-    peers.in_nchw = fastest_of(queue, std::span(all).first(in_own_layout));
+  if (is_nchw) peers.in_nchw = fastest_of(queue, std::span(all).first(in_own_layout));
   return peers;
 }
 
@@ -79,7 +86,7 @@ std::string dotted_version(size_t number) {
 Problem peer_problem(const Problem& problem) {
   Problem peer{problem.op, problem.dtype, problem.out};
   peer.align = problem.align;
-  if (peer.kind() != Kind::wgrad && (problem.beta != 0 || problem.chain().inputs() > 0))
+  if (peer.multiplies() && peer.kind() != Kind::wgrad && (problem.beta != 0 || problem.chain().inputs() > 0))
     peer.epilogue = parse_epilogue("residual");
   if (SlidingWindow* window = peer.window())
     for (WindowAxis& axis : window->axes) axis.size *= std::exchange(axis.upsample, 1);

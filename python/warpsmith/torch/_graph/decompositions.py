@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._inductor.decomposition import select_decomp_table
-from torch._prims_common import suggest_memory_format
 
 from .nodes import BORDERS, aten
 
@@ -19,7 +18,8 @@ KEPT = frozenset(
     getattr(aten, name).default
     for names in (
         "mm addmm bmm baddbmm convolution_backward",
-        "max_pool2d_with_indices max_pool3d_with_indices avg_pool2d_backward",
+        "max_pool2d_with_indices max_pool3d_with_indices",
+        "max_pool2d_with_indices_backward max_pool3d_with_indices_backward avg_pool2d_backward avg_pool3d_backward",
         "_native_batch_norm_legit_no_training _native_batch_norm_legit_functional native_group_norm native_layer_norm",
         "gelu silu hardswish hardsigmoid hardtanh leaky_relu elu clamp",
         "native_batch_norm_backward native_group_norm_backward threshold_backward hardtanh_backward",
@@ -96,29 +96,9 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any, mask: Any = No
     return x
 
 
-def _average_pool_gradient(
-    grad: Tensor,
-    x: Tensor,
-    window: list[int],
-    stride: list[int],
-    padding: list[int],
-    ceil: bool,
-    count_padding: bool,
-    divisor: int | None,
-) -> Any:
-    if any(padding) and suggest_memory_format(x) == torch.channels_last:
-        # PyTorch's CUDA kernel for that layout ignores the padding. Only x's sizes and layout are read.
-        packed = x.new_empty(x.shape)
-        return aten.avg_pool2d_backward(grad, packed, window, stride, padding, ceil, count_padding, divisor)
-    if not ceil or not count_padding or divisor is not None:
-        return NotImplemented
-    # Inductor divides by a whole window's size even where ceil mode has cut the last one short.
-    for axis in (-2, -1):
-        taps, step, pad = ((2 * list(values))[axis] for values in (window, stride or window, padding))
-        starts = torch.arange(grad.shape[axis], device=grad.device) * step
-        cells = (x.shape[axis] + 2 * pad - starts).clamp(max=taps)
-        grad = grad / (cells[:, None] if axis == -2 else cells)
-    return aten.avg_pool2d_backward(grad, x, window, stride, padding, ceil, count_padding, 1)
+def _with_batch_axis(gradient: Any, axes: int, grad: Tensor, x: Tensor, *window: Any) -> Any:
+    """So that an average's gradient is taken: Inductor's divides a window that ceil mode cuts short as a whole one."""
+    return gradient(grad[None], x[None], *window)[0] if x.ndim == axes + 1 else NotImplemented
 
 
 class _TracingTable(dict[Any, Callable[..., Any]]):
@@ -134,7 +114,9 @@ def _tables(random_falls_back: bool) -> tuple[Table, Table]:
     # PyTorch's fast paths would hide these modules' linear layers.
     before[aten._native_multi_head_attention.default] = _multi_head_attention
     before[aten._transformer_encoder_layer_fwd.default] = _encoder_layer
-    return before, {**inductors, aten.avg_pool2d_backward.default: _average_pool_gradient}
+    for axes, gradient in ((2, aten.avg_pool2d_backward.default), (3, aten.avg_pool3d_backward.default)):
+        before[gradient] = functools.partial(_with_batch_axis, gradient, axes)
+    return before, inductors
 
 
 def before_matching() -> Table:

@@ -66,7 +66,8 @@ class Layer:
 
     @property
     def is_pooling(self) -> bool:
-        return self.operation in ("maxpool", "avgpool")
+        """Forward. Its gradient has an epilogue, like any other layer."""
+        return self.operation in ("maxpool", "avgpool") and self.keys.get("kind") != "dgrad"
 
     @property
     def takes_steps(self) -> bool:
@@ -171,26 +172,56 @@ def _pooling(node: Node, call: Node, operation: str) -> Layer:
     return dataclasses.replace(layer, keys=keys, alpha=math.prod(window) / divisor if divisor else 1)
 
 
+def _pooling_gradient(node: Node, operation: str) -> Layer:
+    forward = _pooling(node, node, operation)
+    inputs = {"dy": arguments_of(node)["grad_output"], **(forward.inputs if operation == "maxpool" else {})}
+    return dataclasses.replace(forward, inputs=inputs, output="dx", keys=forward.keys | {"kind": "dgrad"})
+
+
+def _needs_indices(call: Node) -> bool:
+    """Whether any node reads a max pooling's indices but its own gradient, which can find them again in x."""
+    forward = _pooling(call, call, "maxpool")
+
+    def is_own_gradient(reader: Node) -> bool:
+        if reader.target not in _MAX_POOL_GRADIENTS:
+            return False
+        described = _pooling(reader, reader, "maxpool")
+        return described.inputs == forward.inputs and str(described.keys) == str(forward.keys)
+
+    indices = [item for item in readers_of(call) if item.args[1] == 1]
+    return not all(is_own_gradient(reader) for item in indices for reader in readers_of(item))
+
+
 def _max_pooling(node: Node) -> Layer | None:
     if node.args[1] != 0:
         return None
     layer = _pooling(node, input_of(node), "maxpool")
-    if len(readers_of(input_of(node))) > 1:
-        return dataclasses.replace(layer, refusal="its indices are used, as its gradient does")
-    return layer
+    return dataclasses.replace(layer, refusal="its indices are used") if _needs_indices(input_of(node)) else layer
 
 
+def _max_pooling_gradient(node: Node) -> Layer:
+    layer, indices = _pooling_gradient(node, "maxpool"), arguments_of(node)["indices"]
+    pooled_here = target_of(indices) is operator.getitem and target_of(input_of(indices)) in _MAX_POOLS
+    if pooled_here and not _needs_indices(input_of(indices)):
+        return layer
+    return dataclasses.replace(layer, refusal="its indices are there anyway")
+
+
+_MAX_POOLS = (aten.max_pool2d_with_indices.default, aten.max_pool3d_with_indices.default)
+_MAX_POOL_GRADIENTS = (aten.max_pool2d_with_indices_backward.default, aten.max_pool3d_with_indices_backward.default)
 _MATCHERS: dict[object, Callable[[Node], Layer | None]] = {
     **dict.fromkeys((aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default), _product),
     **dict.fromkeys((aten.mm.dtype, aten.bmm.dtype, aten._int_mm.default), _product),
     aten.convolution.default: _forward_convolution,
     aten.avg_pool2d.default: lambda node: _pooling(node, node, "avgpool"),
     aten.avg_pool3d.default: lambda node: _pooling(node, node, "avgpool"),
+    aten.avg_pool2d_backward.default: lambda node: _pooling_gradient(node, "avgpool"),
+    aten.avg_pool3d_backward.default: lambda node: _pooling_gradient(node, "avgpool"),
+    **dict.fromkeys(_MAX_POOL_GRADIENTS, _max_pooling_gradient),
 }
 _ITEM_MATCHERS: dict[object, Callable[[Node], Layer | None]] = {
     aten.convolution_backward.default: _convolution_gradient,
-    aten.max_pool2d_with_indices.default: _max_pooling,
-    aten.max_pool3d_with_indices.default: _max_pooling,
+    **dict.fromkeys(_MAX_POOLS, _max_pooling),
 }
 """For operators with several results. They are given the node that picks one."""
 

@@ -31,6 +31,11 @@ u32 pack(float low, float high) {
   return u32(to_bits(T, low) | to_bits(T, high) << 16);
 }
 template <Type T>
+u32 greater_or_nan_pairs(u32 a, u32 b) {
+  const auto wins = [](float first, float second) { return first > second || is_nan(first) ? 0xffffU : 0; };
+  return wins(unpack<T, 0>(a), unpack<T, 0>(b)) | wins(unpack<T, 1>(a), unpack<T, 1>(b)) << 16;
+}
+template <Type T>
 int round_to(float x) {
   return int(from_bits(T, to_bits(T, x)));
 }
