@@ -110,8 +110,8 @@ void explain(const Settings& settings, const Row& row, const Target& target) {
     explanation.update({{"tile", fmt::format("{}x{}x{}", kernel.get("tile", 0, 0), kernel.get("tile", 0, 1),
                                              kernel.get("tile", 0, 2))},
                         {"tiles", work.units},
-                        {"tile_fill", work.fill},
-                        {"cutlass_name", compat::name_of(problem, kernel)}});
+                        {"tile_fill", work.fill}});
+    if (!problem.is_quantised_or_grouped()) explanation["cutlass_name"] = compat::name_of(problem, kernel);
   }
   if (settings.json) print_line(to_line(explanation));
   else print_explanation(explanation, request, choice);

@@ -50,6 +50,8 @@ Problem shrink(const Problem& problem) {
     gemm->m = at_most(gemm->m, 256, 16);
     gemm->n = at_most(gemm->n, 256, 16);
     gemm->batch = std::min(gemm->batch, 2L);
+    gemm->groups = std::min(gemm->groups, 4L);
+    if (gemm->group_axis == GroupAxis::k) gemm->k = at_most(gemm->k, 1024, 16);
   } else if (Norm* norm = small.norm()) {
     norm->n = norm->rank == 0 ? at_most(norm->n, 32, 8) : std::min(norm->n, 2L);
     for (i64& size : norm->sizes) size = at_most(size, norm->rank == 1 ? 64 : 8, 8);

@@ -42,7 +42,7 @@ class Gemm {
 
   WS_DEVICE void set_up() const {
     if (warp_ == 0 && ptx::elect_sync()) {
-      pipeline_.init(kTileWarps);
+      pipeline_.init(kTileWarps, 1 + LoaderNeeds::of(kConfig).copiers);
       LoaderA::init_barriers(shared_);
       Epilogue::init_barriers(shared_);
       ptx::fence_mbarrier_init();
@@ -52,14 +52,26 @@ class Gemm {
       ptx::prefetch_tensormap(maps_[kMapB]);
       Epilogue::prefetch_maps(maps_);
     }
+    Scheduler::set_up(p_, warp_, lane_);
     if constexpr (kClusterBlocks > 1) ptx::sync_cluster();
     else ptx::sync_block();
   }
 
+  WS_DEVICE void prefetch() const {
+    const auto tile = Scheduler(p_).tile();
+    LoaderA a(p_, tile);
+    WS_NO_UNROLL
+    for (int k_block = 0; k_block < smaller(tile.k_blocks, kConfig.product.prefetched); ++k_block) {
+      a.prefetch(maps_[kMapA]);
+      a.advance();
+    }
+  }
+
   WS_DEVICE void produce() {
+    if constexpr (kConfig.product.prefetched > 0) prefetch();
     WS_NO_UNROLL
     for (Scheduler scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
-      const Tile tile = scheduler.tile();
+      const auto tile = scheduler.tile();
       LoaderA a(p_, tile);
       const LoaderB b(tile);
       WS_NO_UNROLL
@@ -82,7 +94,7 @@ class Gemm {
     Epilogue epilogue(p_, maps_, shared_, warp_, lane_);
     WS_NO_UNROLL
     for (Scheduler scheduler(p_, group, kGroups); scheduler.has_tile(); scheduler.advance()) {
-      const Tile tile = scheduler.tile();
+      const auto tile = scheduler.tile();
       epilogue.start_tile(tile, a.rows(p_, tile, warp_ % 4));
       follow_previous_kernel();
       epilogue.prefetch();

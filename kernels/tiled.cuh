@@ -3,6 +3,7 @@
 #pragma once
 #include "epilogue/handover.cuh"
 #include "epilogue/scatter.cuh"
+#include "load/converting.cuh"
 #include "load/gather.cuh"
 #include "ptx/sync.cuh"
 
@@ -17,6 +18,9 @@ class Kernel {
   WS_DEVICE explicit Kernel(const Args& args) : args_(args), work_(args.order.at(ptx::block_index())) {}
 
   WS_DEVICE void run() {
+    if constexpr (C.group_axis != GroupAxis::none) {
+      if (!find_group()) return;
+    }
     const int warp = ptx::thread_index() / 32 - warp_k_ * C.warps_m * C.warps_n;
     Multiply multiply(warp / C.warps_n, warp % C.warps_n, ptx::thread_index() % 32);
     main_loop(multiply);
@@ -40,9 +44,43 @@ class Kernel {
   static constexpr bool kDirect =
       C.warps_k == 1 && Multiply::kRun == kRun && kRun * bytes_of(C.result.chain.out) == 16 && C.result.chain.size <= 2;
 
+  static constexpr bool kCutsRows = C.group_axis == GroupAxis::m, kCutsTerms = C.group_axis == GroupAxis::k;
+
+  /// Walks the offsets to this block's group. The grid has tiles for any offsets, so there may be none.
+  WS_DEVICE bool find_group() {
+    const int extent = kCutsRows ? args_.result.rows.size : args_.extras.k;
+    ptx::griddepcontrol_wait();
+    for (int group = 0; group < args_.extras.groups; ++group) {
+      group_start_ = group_end_;
+      group_end_ = group_end(ptx::load_global<int>(args_.extras.offsets + 4 * i64(group)), group_start_, extent);
+      const int tiles = ceil_div(group_end_ - group_start_, kCutsRows ? C.tile_m : C.tile_k);
+      if (kCutsRows ? work_.tile_m < tiles : work_.batch == group) {
+        work_.batch = group;
+        if (kCutsTerms) work_.k_blocks = tiles;
+        return true;
+      }
+      if (kCutsRows) work_.tile_m -= tiles;
+    }
+    return false;
+  }
+
+  WS_DEVICE int top_row() const { return (kCutsRows ? group_start_ : 0) + work_.tile_m * C.tile_m; }
+  WS_DEVICE int rows_end() const { return kCutsRows ? group_end_ : args_.result.rows.size; }
+  WS_DEVICE int term_at(int k_block) const { return (kCutsTerms ? group_start_ : 0) + (work_.first_k_block + k_block) * C.tile_k; }
+
+  template <bool IsA>
+  WS_DEVICE auto gather(const Source& source, const ScaleSource& scales, int first) const {
+    if constexpr (C.converts(IsA ? C.a_stored : C.b_stored)) return ConvertingGather<C, IsA>(source, scales, work_.batch, first);
+    else return Gather<C, IsA>(source, work_.batch, first);
+  }
+
   WS_DEVICE void main_loop(Multiply& multiply) const {
-    Gather<C, true> a(args_.a, work_.batch, work_.tile_m * C.tile_m);
-    Gather<C, false> b(args_.b, work_.batch, work_.tile_n * C.tile_n);
+    auto a = gather<true>(args_.a, args_.extras.a, top_row());
+    auto b = gather<false>(args_.b, args_.extras.b, work_.tile_n * C.tile_n);
+    if constexpr (kCutsTerms) {
+      a.stop_at(group_end_);
+      b.stop_at(group_end_);
+    }
     constexpr u32 kAPart = kLayout.a.offset(0, C.tile_k / C.warps_k),
                   kBPart = kLayout.b.offset(0, C.tile_k / C.warps_k);
     const u32 a_part = warp_k_ * kAPart, b_part = kABytes + warp_k_ * kBPart;
@@ -59,11 +97,11 @@ class Kernel {
         ptx::sync_block();
       }
       // Apart, each operand's loads hide behind other multiplies.
-      if (loads) a.start(filling, (work_.first_k_block + ahead) * C.tile_k);
+      if (loads) a.start(filling, term_at(ahead));
       if constexpr (kLags) {
         if (multiplies) multiply.begin(ready_a, ready_b);
       }
-      if (loads) b.start(filling + kABytes, (work_.first_k_block + ahead) * C.tile_k);
+      if (loads) b.start(filling + kABytes, term_at(ahead));
       if constexpr (C.async) ptx::cp_async_commit();
       if (multiplies) multiply.multiply(ready_a, ready_b);  // fault: multiply
       if (loads) {
@@ -131,9 +169,9 @@ class Kernel {
     WS_UNROLL
     for (int strip = 0; strip < Multiply::kStrips; ++strip)
       multiply.for_each_run(strip, [&](int row, int column, const auto& run) {
-        row += work_.tile_m * C.tile_m + strip * kRows;
+        row += top_row() + strip * kRows;
         column += work_.tile_n * C.tile_n;
-        if (row < args_.result.rows.size && column < args_.result.columns)
+        if (row < rows_end() && column < args_.result.columns)
           Scatter<C.input, C.result>(args_.result, plane, column).finish(row, run.v);
       });
   }
@@ -166,12 +204,12 @@ class Kernel {
   WS_DEVICE void flush(int strip, int slice, const Read& read) const {
     constexpr int kAcross = C.tile_n / kRun;
     const int plane = slice * args_.order.batches.value + work_.batch;
-    const int first_row = work_.tile_m * C.tile_m + strip * kRows, first_column = work_.tile_n * C.tile_n;
+    const int first_row = top_row() + strip * kRows, first_column = work_.tile_n * C.tile_n;
     WS_NO_UNROLL
     for (int i = ptx::thread_index(); i < kRows * kAcross; i += kThreads) {
       const int row = C.result.along_rows ? i % kRows : i / kAcross;
       const int column = (C.result.along_rows ? i / kRows : i % kAcross) * kRun;
-      if (first_row + row >= args_.result.rows.size) continue;      // fault: row-edge
+      if (first_row + row >= rows_end()) continue;      // fault: row-edge
       if (first_column + column >= args_.result.columns) continue;  // fault: column-edge
       Acc acc[kRun];
       WS_UNROLL
@@ -185,7 +223,8 @@ class Kernel {
   }
 
   const Args& args_;
-  const Work work_;
+  Work work_;
+  int group_start_ = 0, group_end_ = 0;
   const u32 shared_ = ptx::shared_base();
   const int warp_k_ = C.warps_k == 1 ? 0 : ptx::thread_index() / (32 * C.warps_m * C.warps_n);
 };

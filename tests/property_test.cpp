@@ -83,6 +83,11 @@ TEST_P(Property, NarrowGroupsThroughTmaMatchTheReference) {
   fuzz(12, "h100", {"groups_tma"});
 }
 
+TEST_P(Property, QuantisedAndGroupedProductsMatchTheReference) {
+  if (device().target().sm == 90) fuzz(24, "h100", {"hopper"}, [] { return random_product_problem(true); });
+  if (device().target().sm >= 80) fuzz(14, "a100", {"mma"}, [] { return random_product_problem(false); });
+}
+
 TEST_P(Property, NormsMatchTheReference) { fuzz(30, "h100", {"norm", "norm"}, random_norm_problem); }
 
 TEST_P(Property, PoolingsGradientsMatchTheReference) { fuzz(12, "h100", {"direct"}, random_pool_gradient); }
@@ -113,8 +118,9 @@ TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
 }
 
 TEST_P(Property, TheTwoReferencesAgree) {
-  holds(75, [&] {
-    const Problem problem = *rc::gen::inRange(0, 5) == 1 ? random_pool_gradient() : random_problem(false);
+  holds(85, [&] {
+    const int kind = *rc::gen::inRange(0, 6);
+    const Problem problem = kind == 1 ? random_pool_gradient() : kind == 2 ? random_product_problem(false) : random_problem(false);
     const std::unique_ptr<Queue> queue = device().make_queue();
     const DataKernels kernels(device(), *queue);
     const OperandSet inputs(device(), *queue, inputs_of(problem), problem.align);
@@ -153,7 +159,10 @@ TEST_P(Property, NvrtcTakesRandomKernels) {
 
 TEST(ProblemText, SurvivesPrintingAndParsing) {
   holds(2000, [] {
-    const Problem problem = *rc::gen::inRange(0, 5) == 0 ? random_norm_problem() : random_problem(false);
+    const int kind = *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(0, 5));
+    const Problem problem = kind == 0   ? random_norm_problem()
+                            : kind == 1 ? random_product_problem(false)
+                                        : random_problem(false);
     const Problem again = parse_problem(to_text(problem));
     RC_ASSERT(to_text(again) == to_text(problem));
     RC_ASSERT(again.flops() == problem.flops());

@@ -32,6 +32,21 @@ void draw_gemm(Problem& p, bool for_hopper) {
   op.batch = one_in(3) ? between(2, 3) : 1;
 }
 
+void draw_quantisation(Problem& p) {
+  Gemm& op = *p.gemm();
+  const auto block = [](i64 outer) { return ScaleBlock{outer, among<i64>({128, 128, 32, 64, 96, 512})}; };
+  if (is_half(p.dtype)) {
+    op.b_type = among({Type::u4, Type::u4, Type::u4, Type::s8, Type::u8, Type::e4m3, Type::e5m2});
+    if (!one_in(4)) op.b_block = block(1);
+    op.b_transposed = op.b_type == Type::u4 || !one_in(6);
+    if (op.b_type == Type::u4) op.k = round_up(op.k, 32L);
+    return;
+  }
+  op.b_type = is_fp8(p.dtype) ? among({Type::e4m3, Type::e5m2}) : among({Type::s8, Type::u8});
+  if (!one_in(3)) op.a_block = block(among({1, 1, 128, 24}));
+  if (!one_in(3)) op.b_block = block(among({128, 128, 1, 48}));
+}
+
 void draw_channels(Problem& p, bool for_hopper) {
   Conv& op = *p.conv();
   op.kind = among({Kind::fprop, Kind::fprop, Kind::fprop, Kind::dgrad, Kind::dgrad, Kind::wgrad});
@@ -152,11 +167,14 @@ std::string random_hopper_pin(const Problem& problem) {
   const char* load = problem.gemm()                  ? "matrix"
                      : problem.kind() == Kind::wgrad ? "wgrad"
                                                      : among({"im2col", "halo", "halo", "matrix"});
+  const bool decodes = is_half(problem.dtype) && problem.b_type() != problem.dtype;
   std::string pin =
       fmt::format("hopper:load={},tile={}x{}x{},warps={}x1x1,teams={},cluster={}x{},stages={},swizzle={},split={}",
                   load, tile_m, 16 * (one_in(2) ? among<i64>({1, 2, 4, 8, 16}) : between(1, 16)),
-                  among({128, 128, 64, 32}) / bytes_of(problem.dtype), warps, warps == 4 ? between(1, 2) : 1,
-                  between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4), one_in(5) ? between(2, 3) : 1);
+                  decodes ? among({64, 128, 256}) : among({128, 128, 64, 32}) / bytes_of(problem.dtype), warps,
+                  warps == 4 ? between(1, 2) : 1, between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4),
+                  one_in(5) ? between(2, 3) : 1);
+  if (problem.gemm() && one_in(3)) pin += ",swap=1";
   if (one_in(3)) pin += fmt::format(",passes={}", between(1, 2));
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
   if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
@@ -221,6 +239,32 @@ Problem random_problem(bool for_hopper) {
   draw_epilogue(p);
   draw_strides(p, for_hopper);
   draw_broadcasts(p);
+  validate(p);
+  return p;
+}
+
+Problem random_product_problem(bool for_hopper) {
+  Problem p{
+      .op = Gemm(),
+      .dtype = among({Type::f16, Type::bf16, Type::bf16, Type::e4m3, Type::e4m3, Type::e5m2, Type::s8, Type::u8})};
+  draw_gemm(p, for_hopper);
+  Gemm& op = *p.gemm();
+  if (for_hopper) op.k = round_up(op.k, 16L);
+  if (one_in(3)) {
+    op.groups = among({1, 2, 3, 5, 9, 140});
+    op.group_axis = op.groups < 10 && one_in(3) ? GroupAxis::k : GroupAxis::m;
+    op.batch = 1;
+    if (op.groups > 10) op.n = std::min(op.n, 16L);
+  }
+  if (op.group_axis == GroupAxis::none || (op.group_axis == GroupAxis::m && one_in(2))) draw_quantisation(p);
+  p.out = one_in(4) ? among({Type::f32, Type::e4m3, Type::f16, Type::s32}) : p.default_out();
+  if (!for_hopper && one_in(4)) p.align = bytes_of(p.dtype);
+  draw_epilogue(p);
+  draw_strides(p, for_hopper);
+  // These lie in runs.
+  p.strides.erase("offsets");
+  if (is_half(p.dtype)) p.strides.erase("b_scale");
+  if (op.b_type == Type::u4) p.strides.erase("b");
   validate(p);
   return p;
 }

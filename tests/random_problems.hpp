@@ -8,6 +8,8 @@ namespace ws::test {
 Problem random_problem(bool for_hopper);
 /// A convolution with few channels, in its image or in each group.
 Problem random_narrow_problem(bool for_tma);
+/// A GEMM that is quantised, grouped, both or neither, for hopper to swap.
+Problem random_product_problem(bool for_hopper);
 Problem random_norm_problem();
 Problem random_pool_gradient();
 

@@ -21,6 +21,8 @@ struct Options {
   std::size_t max_workspace = SIZE_MAX;
   /// How many of the GPU's multiprocessors to plan without, for work on other streams such as communication.
   int spare_multiprocessors = 0;
+  /// Adds invariant=1 to the problem: a row's bits, or an image's, then depend on no other, nor on their count.
+  bool batch_invariant = false;
 };
 
 /// An operand's name, and its first element on the device. Outputs are written through this pointer.

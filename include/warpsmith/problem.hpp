@@ -11,7 +11,8 @@
 namespace warpsmith {
 
 /// tf32 and tf32x3 are stored as f32, and say how inputs are multiplied. s32 is only an output type.
-enum class DType { f16, bf16, f32, tf32, tf32x3, f64, s8, u8, e4m3, e5m2, s32 };
+/// u4 is for weights from `pack_weights`, whose shapes and strides count bytes.
+enum class DType { f16, bf16, f32, tf32, tf32x3, f64, s8, u8, e4m3, e5m2, s32, u4 };
 
 /// The library's version, such as "0.1.0".
 WARPSMITH_API const char* version();

@@ -32,6 +32,7 @@ warpsmith_status warpsmith_options_set_target(warpsmith_options* options, const 
 warpsmith_status warpsmith_options_set_kernel(warpsmith_options* options, const char* kernel);
 warpsmith_status warpsmith_options_set_max_workspace(warpsmith_options* options, size_t bytes);
 warpsmith_status warpsmith_options_set_spare_multiprocessors(warpsmith_options* options, int count);
+warpsmith_status warpsmith_options_set_batch_invariant(warpsmith_options* options, int invariant);
 
 /* One call. `stream` is a CUstream or cudaStream_t. */
 
@@ -46,7 +47,8 @@ typedef enum {
   WARPSMITH_U8,
   WARPSMITH_E4M3,
   WARPSMITH_E5M2,
-  WARPSMITH_S32
+  WARPSMITH_S32,
+  WARPSMITH_U4
 } warpsmith_dtype;
 
 typedef struct {
@@ -109,6 +111,37 @@ warpsmith_status warpsmith_pool(const warpsmith_tensor* x, const warpsmith_tenso
 warpsmith_status warpsmith_norm(const warpsmith_tensor* x, const warpsmith_tensor* y,
                                 const warpsmith_normalisation* normalisation, const warpsmith_epilogue* epilogue,
                                 void* stream, const warpsmith_options* options);
+
+/* Quantised and grouped products. Scales are null for an operand that has none for blocks. */
+
+typedef struct {
+  warpsmith_tensor tensor;
+  int64_t outer, k; /* the sides of a block */
+} warpsmith_block_scales;
+
+warpsmith_status warpsmith_quantised_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b,
+                                          const warpsmith_tensor* d, const warpsmith_block_scales* a_scales,
+                                          const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue,
+                                          void* stream, const warpsmith_options* options);
+
+warpsmith_status warpsmith_grouped_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b,
+                                        const warpsmith_tensor* offsets, const warpsmith_tensor* d,
+                                        const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales,
+                                        const warpsmith_epilogue* epilogue, void* stream,
+                                        const warpsmith_options* options);
+
+enum { WARPSMITH_GPTQ, WARPSMITH_GPTQ_V2, WARPSMITH_AWQ, WARPSMITH_COMPRESSED_TENSORS };
+
+typedef struct {
+  int32_t format, bits;
+  int64_t group_size;                                              /* 0 divides k evenly among the scales */
+  const warpsmith_tensor *weights, *scales, *zeros, *group_index; /* on the host; the last two may be null */
+} warpsmith_checkpoint;
+
+/* Writes to the host: as many bytes as the checkpoint's weights have, 4 bytes for each of its scales, and k indices.
+   `order` may be null if `group_index` is. `activations` is WARPSMITH_F16 or WARPSMITH_BF16. */
+warpsmith_status warpsmith_pack_weights(const warpsmith_checkpoint* checkpoint, int activations, void* weights,
+                                        void* scales, int32_t* order);
 
 /* Plans. What a plan's getters return lives as long as the plan. */
 

@@ -5,5 +5,6 @@
 #include "warpsmith/error.hpp"
 #include "warpsmith/plan.hpp"
 #include "warpsmith/problem.hpp"
+#include "warpsmith/quantised.hpp"
 #include "warpsmith/serving.hpp"
 #include "warpsmith/tuning.hpp"

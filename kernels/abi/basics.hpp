@@ -26,7 +26,11 @@ static_assert(sizeof(i64) == 8);
 /// A device address. It is an integer so that kernels can reach memory only through ptx/, which the emulator checks.
 using Address = u64;
 
-enum class Type : u8 { f16, bf16, f32, tf32, tf32x3, f64, s8, u8, e4m3, e5m2, s32 };
+/// u4 is only for weights, whose tensors are described by their bytes.
+enum class Type : u8 { f16, bf16, f32, tf32, tf32x3, f64, s8, u8, e4m3, e5m2, s32, u4 };
+
+/// The axis that a grouped GEMM's offsets cut.
+enum class GroupAxis : u8 { none, m, k };
 
 WS_INLINE constexpr int bytes_of(Type type) {
   switch (type) {
@@ -44,7 +48,11 @@ WS_INLINE constexpr int bytes_of(Type type) {
 WS_INLINE constexpr bool is_integer(Type type) { return type == Type::s8 || type == Type::u8 || type == Type::s32; }
 WS_INLINE constexpr bool is_half(Type type) { return type == Type::f16 || type == Type::bf16; }
 WS_INLINE constexpr bool is_fp8(Type type) { return type == Type::e4m3 || type == Type::e5m2; }
-WS_INLINE constexpr Type storage_of(Type type) { return type == Type::tf32 || type == Type::tf32x3 ? Type::f32 : type; }
+WS_INLINE constexpr Type storage_of(Type type) {
+  return type == Type::tf32 || type == Type::tf32x3 ? Type::f32 : type == Type::u4 ? Type::u8 : type;
+}
+/// The values in each element of `storage_of(type)`.
+WS_INLINE constexpr int packing_of(Type type) { return type == Type::u4 ? 2 : 1; }
 
 /// The type in which products of `input` are summed.
 WS_INLINE constexpr Type accumulator_type(Type input) {

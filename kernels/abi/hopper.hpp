@@ -2,6 +2,7 @@
 #pragma once
 #include "abi/chain.hpp"
 #include "abi/moments.hpp"
+#include "abi/quantised.hpp"
 #include "abi/tiles.hpp"
 #include "abi/views.hpp"
 
@@ -37,6 +38,23 @@ struct MomentsTarget {
 };
 static_assert(sizeof(MomentsTarget) <= sizeof(TensorMap));
 
+/// What sets a quantised, swapped or grouped GEMM apart.
+struct Product {
+  bool quantised = false;  ///< the operands are then as `a` and `b` say, and the input type is that of the sums' kind
+  StoredForm a, b;
+  bool swapped = false;  ///< A is the problem's B: the weights
+  int prefetched = 0;    ///< k-blocks of them that start towards L2 before the previous kernel has ended
+  GroupAxis group_axis = GroupAxis::none;
+  int most_groups = 0;  ///< a power of two, from 32
+
+  /// Whether A is narrow, and is decoded to 16 bits in registers.
+  WS_INLINE constexpr bool decodes() const { return quantised && is_half(b.type); }
+  WS_INLINE constexpr bool is_scaled() const { return a.is_scaled() || b.is_scaled(); }
+  /// Whether ProductExtras follow the tensor maps.
+  WS_INLINE constexpr bool has_extras() const { return is_scaled() || group_axis != GroupAxis::none; }
+};
+static_assert(sizeof(ProductExtras) <= sizeof(TensorMap));
+
 struct Config {
   Load load = Load::matrix;
   Type input = Type::f16;
@@ -51,6 +69,7 @@ struct Config {
   int axes = 2;                               ///< that im2col walks
   int patch_w = 0, window_h = 0, window_w = 0, dilation_h = 0, dilation_w = 0;  ///< halo only
   Chain chain;
+  Product product;
   bool grouped_conv = false;  ///< a tile's columns say which of the image's channels it reads
   DirectStore direct;
   bool grouped_launch = false;  ///< a launch takes several problems, each with arguments and blocks of its own
@@ -88,15 +107,35 @@ struct HaloLayout {
         patch_bytes(round_up(height * width * c.tile_k * bytes_of(c.input), 1024)) {}
 };
 
+/// One operand's scales in a stage: for each run of terms, one for each run of rows or columns.
+struct ScaleTile {
+  int outer_run, k_run, across, bytes;
+
+  WS_INLINE constexpr ScaleTile(const StoredForm& form, int extent, int tile_k)
+      : outer_run(larger(smaller(form.outer_run, extent & -extent), 1)),
+        k_run(larger(smaller(form.k_run, tile_k), 1)),
+        across(extent / outer_run),
+        bytes(form.is_scaled() ? round_up(4 * across * (tile_k / k_run), 16) : 0) {}
+
+  WS_INLINE constexpr u32 offset(u32 outer, u32 k) const { return 4 * (k / k_run * across + outer / outer_run); }
+};
+
+/// The bytes of one of A's rows in a k-block.
+WS_INLINE constexpr int a_depth_bytes(const Config& c) {
+  return c.product.decodes() ? c.tile_k / packing_of(c.product.a.type) : c.tile_k * bytes_of(c.input);
+}
+
 /// What A's loader takes of a block.
 struct LoaderNeeds {
   int stage_bytes = 0;
   int own_bytes = 0;  ///< of shared memory outside the stages
   int own_warps = 0;  ///< beside the producer
+  int copiers = 0;    ///< threads of those warps that write to each stage too
 
   WS_INLINE static constexpr LoaderNeeds of(const Config& c) {
     if (c.load == Load::halo) return {.own_bytes = c.patches * HaloLayout(c).patch_bytes, .own_warps = 1};
-    return {.stage_bytes = c.tile_m * c.tile_k * bytes_of(c.input)};
+    const int copying_warps = int(c.product.is_scaled());
+    return {.stage_bytes = c.tile_m * a_depth_bytes(c), .own_warps = copying_warps, .copiers = 32 * copying_warps};
   }
 };
 
@@ -107,11 +146,13 @@ struct Layout {
   bool uses_setmaxnreg;
   int k_bytes;
   int a_row, b_row;  ///< bytes in a swizzled row
-  int a_bytes, b_bytes, stage_bytes;
+  int a_bytes, b_bytes;
+  ScaleTile a_scales, b_scales;  ///< which follow A and B in a stage
+  int stage_bytes;
   int box_row, box_columns, box_bytes, boxes;  ///< `boxes` make up one warp's share of a tile
   bool transposed;                             ///< a box is stored column by column
   int inputs, outputs, first_input, planes, warp_staging, maps;
-  int loader, staging, strips, barriers, loader_barriers, total;
+  int loader, staging, strips, group_table, barriers, loader_barriers, total;
 
   WS_INLINE constexpr explicit Layout(const Config& c)
       : blocks_m(c.tile_m / (16 * c.warps)),
@@ -121,11 +162,13 @@ struct Layout {
         // only if the producers, padded to a whole warpgroup, give theirs away.
         uses_setmaxnreg(consumer_warps > 4 && accumulator_registers(c) > 64),
         k_bytes(c.tile_k * bytes_of(c.input)),
-        a_row(c.a_along_m ? 128 : k_bytes),
-        b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : k_bytes),
+        a_row(c.a_along_m ? 128 : a_depth_bytes(c)),
+        b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : smaller(k_bytes, 128)),
         a_bytes(LoaderNeeds::of(c).stage_bytes),
         b_bytes(c.tile_n * k_bytes),
-        stage_bytes(round_up(a_bytes + b_bytes, 1024)),
+        a_scales(c.product.a, c.tile_m, c.tile_k),
+        b_scales(c.product.b, c.tile_n, c.tile_k),
+        stage_bytes(round_up(a_bytes + b_bytes + a_scales.bytes + b_scales.bytes, 1024)),
         box_row(row_bytes_for(smaller(c.tile_n & -c.tile_n, 64) * bytes_of(c.chain.out))),
         box_columns(box_row / bytes_of(c.chain.out)),
         box_bytes(kBoxRows * box_row),
@@ -141,7 +184,8 @@ struct Layout {
         loader(c.stages * stage_bytes),
         staging(loader + LoaderNeeds::of(c).own_bytes),
         strips(staging + consumer_warps * warp_staging),
-        barriers(strips + consumer_warps * strip_bytes(c)),
+        group_table(strips + consumer_warps * strip_bytes(c)),
+        barriers(group_table + 8 * c.product.most_groups),
         loader_barriers(barriers + 8 * 2 * c.stages),
         total(loader_barriers + 8 * (2 * c.patches + consumer_warps)) {
     threads = 32 * (consumer_warps + (uses_setmaxnreg ? 4 : 1 + LoaderNeeds::of(c).own_warps));

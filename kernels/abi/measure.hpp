@@ -27,6 +27,7 @@ struct FillArguments {
   Type type = Type::f16;
   Distribution distribution;
   i64 pitch = 1;
+  i64 stride = 1;  ///< elements from one that it fills to the next
 };
 
 struct Mismatches {
@@ -44,6 +45,16 @@ struct CompareArguments {
 struct Tensor {
   Address address = 0;
   i64 strides[5] = {};
+};
+
+/// Writes out a quantised operand's true values, as packed f32 [batch, outer, k]. The sources' strides are over
+/// (batch, outer, k), or for the scales their blocks.
+struct ExpandArguments {
+  Address to = 0;
+  Tensor from, scales;
+  Type type = Type::f16, scale_type = Type::f32;
+  i64 batch = 0, outer = 0, k = 0;
+  i64 outer_block = 0, k_block = 0;  ///< 0 without scales
 };
 
 enum class Task : u8 { gemm, fprop, dgrad, wgrad, maxpool, avgpool, norm };

@@ -1,6 +1,7 @@
 // The configuration, shared-memory layout and arguments of the kernels whose threads gather their own tiles: the mma
 // and simt families.
 #pragma once
+#include "abi/quantised.hpp"
 #include "abi/tiles.hpp"
 #include "abi/views.hpp"
 
@@ -18,6 +19,13 @@ struct Config {
   SourceForm a, b;
   ResultForm result;
   bool serial = false;  ///< of the blocks that split a sum, the last to finish adds it up
+  /// An operand that is stored in another type than the input is converted on its way to shared memory, unless both
+  /// are integers.
+  StoredForm a_stored{input}, b_stored{input};
+  bool words = false;  ///< such operands are contiguous along k, and aligned to 4 bytes
+  GroupAxis group_axis = GroupAxis::none;
+
+  WS_INLINE constexpr bool converts(const StoredForm& form) const { return form.type != input && !is_integer(input); }
 };
 
 /// One operand's part of a stage. Rows are padded by what a row gives to one access, which spreads them over the banks.
@@ -66,6 +74,7 @@ struct Arguments {
   /// The next kernel may start before the main loop. If it is like this one and a multiprocessor has room for several
   /// blocks, they would crowd onto those that are idle then.
   bool early = false;
+  ProductExtras extras;
 };
 
 }  // namespace ws::tiled

@@ -45,6 +45,9 @@ class Gather {
     }
   }
 
+  /// For a matrix: takes the terms from `k` on as zeros.
+  WS_DEVICE void stop_at(int k) { k_left_ = k - k_at(0); }
+
   /// Starts fetching the tile from `k`. `finish` must follow, after other work has hidden the latency.
   WS_DEVICE void start(u32 tile, int k) {
     if constexpr (kPlain) start_plainly(tile, k);

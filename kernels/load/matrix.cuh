@@ -24,20 +24,27 @@ template <const Config& C>
 class MatrixLoader : public StagedLoader<C> {
  public:
   WS_DEVICE MatrixLoader(const Params& p, const Tile& tile)
-      : row_(tile.index_m * C.tile_m),
+      : row_(first_row(tile)),
         k_(tile.first_k_block * C.tile_k),
         a_plane_(tile.batch * p.a_batch),
         b_plane_(tile.batch * p.b_batch) {}
+
+  WS_DEVICE static int first_row(const Tile& tile) { return tile.index_m * C.tile_m; }
 
   WS_DEVICE KPosition k_position() const { return {k_, b_plane_}; }
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
     load_matrix<!C.a_along_m, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(
-        stage, map, barrier, row_, {k_, a_plane_}, place_.n, place_.sharing_a());
+        stage, map, barrier, row_, a_position(), place_.n, place_.sharing_a());
+  }
+  WS_DEVICE void prefetch(const TensorMap& map) const {
+    if constexpr (!C.a_along_m) ptx::tma_prefetch(map, {a_position().k, row_, a_plane_});
   }
   WS_DEVICE void advance() { k_ += C.tile_k; }
 
  private:
+  WS_DEVICE KPosition a_position() const { return {int(u32(k_) / packing_of(C.product.a.type)), a_plane_}; }
+
   const ClusterPlace<C> place_{};
   int row_, k_, a_plane_, b_plane_;
 };
@@ -47,6 +54,8 @@ template <const Config& C>
 class MatrixLoaderB {
   static constexpr Layout kLayout{C};
   static constexpr int kOffset = kLayout.a_bytes, kRowBytes = kLayout.b_row;
+  /// Beside narrow weights, a k-block of B may be several swizzled rows deep.
+  static constexpr int kPanels = ceil_div(kLayout.k_bytes, 128);
 
  public:
   using Operand = SharedOperand<!C.b_along_n, kRowBytes, C.tile_k>;
@@ -54,8 +63,12 @@ class MatrixLoaderB {
   WS_DEVICE explicit MatrixLoaderB(const Tile& tile) : column_(tile.column) {}
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier, KPosition at) const {
-    load_matrix<!C.b_along_n, C.tile_n, C.tile_k, kRowBytes, C.cluster_m>(stage + kOffset, map, barrier, column_, at,
-                                                                          place_.m, place_.sharing_b());
+    WS_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      load_matrix<!C.b_along_n, C.tile_n, C.tile_k, kRowBytes, C.cluster_m>(
+          stage + kOffset + panel * C.tile_n * kRowBytes, map, barrier, column_, {at.k + panel * C.tile_k / kPanels, at.plane},
+          place_.m, place_.sharing_b());
+    }
   }
 
   WS_DEVICE static Operand operand(u32 stage) { return Operand(stage + kOffset); }

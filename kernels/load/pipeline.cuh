@@ -11,10 +11,10 @@ class Pipeline {
   WS_DEVICE explicit Pipeline(u32 barriers) : barriers_(barriers) {}
 
   /// For one thread to call, before the block's first barrier.
-  WS_DEVICE void init(int consumer_warps) const {
+  WS_DEVICE void init(int consumer_warps, int producers = 1) const {
     WS_UNROLL
     for (int slot = 0; slot < Stages; ++slot) {
-      ptx::mbarrier_init(full(slot), 1);
+      ptx::mbarrier_init(full(slot), producers);
       ptx::mbarrier_init(empty(slot), consumer_warps * Blocks);
     }
   }
@@ -35,6 +35,12 @@ class Pipeline {
   WS_DEVICE u32 acquire(u32 bytes) const {
     wait_until_empty();  // fault: empty-wait
     ptx::mbarrier_expect_tx(full(slot_), bytes);
+    return full(slot_);
+  }
+
+  /// Any further producer: the same for cp.async's copies, which must arrive on the barrier.
+  WS_DEVICE u32 acquire() const {
+    wait_until_empty();
     return full(slot_);
   }
 

@@ -33,6 +33,8 @@ struct StagedLoader {
 
     struct Operand {
       SharedOperand<!C.a_along_m, kLayout.a_row, C.tile_k> tile;
+      u32 stage;
+      bool is_idle = false;  ///< none of the warpgroup's rows will be stored
       WS_DEVICE u64 descriptor(int block, int slice) const { return tile.descriptor(block * kBlockBytes, slice); }
     };
 
@@ -56,7 +58,7 @@ struct StagedLoader {
 
     WS_DEVICE Reader(u32 /*shared*/, int warpgroup) : first_block_(warpgroup * kLayout.blocks_m) {}
 
-    WS_DEVICE Operand acquire(u32 stage) const { return {decltype(Operand::tile)(stage + first_block_ * kBlockBytes)}; }
+    WS_DEVICE Operand acquire(u32 stage) const { return {decltype(Operand::tile)(stage + first_block_ * kBlockBytes), stage}; }
     WS_DEVICE void release_previous(int /*lane*/) const {}
     WS_DEVICE void advance() const {}
     WS_DEVICE void skip(int /*k_blocks*/) const {}

@@ -53,7 +53,7 @@ WS_DEVICE void run(const FillArguments& args) {
   for (i64 i = first_item(); i < args.count; i += all_threads()) {
     double v = value_at(args, i);
     if (grain != 0 && magnitude(v / grain) < 0x1p52) v = double(i64(v / grain + (v < 0 ? -0.5 : 0.5))) * grain;
-    store_bits(args.type, args.to, i, to_bits(args.type, v));
+    store_bits(args.type, args.to, i * args.stride, to_bits(args.type, v));
   }
 }
 

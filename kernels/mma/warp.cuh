@@ -69,6 +69,12 @@ class WarpMma : public WarpAccumulators<C> {
     }
   }
 
+  template <Type T, class Sum>
+  WS_DEVICE static void multiply_main(Sum (&d)[4], const Fragment& a, const Fragment& b, int half) {
+    if constexpr (is_integer(T)) ptx::mma<C.a_stored.type, C.b_stored.type>(d, a.main, {b.main[half], b.main[half + 1]});
+    else ptx::mma<T>(d, a.main, {b.main[half], b.main[half + 1]});
+  }
+
   WS_DEVICE static void accumulate(Acc (&d)[4], const Fragment& a, const Fragment& b, int half) {
     if constexpr (C.input == Type::tf32x3 || is_fp8(C.input) || C.result.wide) {
       // Tensor cores cut sums of floats short rather than round them, and wrap integers, so these are added up outside.
@@ -78,11 +84,11 @@ class WarpMma : public WarpAccumulators<C> {
         ptx::mma<kType>(part, a.rest, {b.finite[half], b.finite[half + 1]});
         ptx::mma<kType>(part, a.finite, {b.rest[half], b.rest[half + 1]});
       }
-      ptx::mma<kType>(part, a.main, {b.main[half], b.main[half + 1]});
+      multiply_main<kType>(part, a, b, half);
       WS_UNROLL
       for (int i = 0; i < 4; ++i) d[i] += part[i];
     } else {
-      ptx::mma<C.input>(d, a.main, {b.main[half], b.main[half + 1]});
+      multiply_main<C.input>(d, a, b, half);
     }
   }
 };

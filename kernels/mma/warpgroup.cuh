@@ -17,6 +17,9 @@ class WarpgroupMma {
   /// Starts one k-block's multiplies. `a.descriptor(block, slice)` names 64 rows of A.
   template <class A, class B>
   WS_DEVICE void multiply(const A& a, const B& b, bool first) {
+    if constexpr (C.product.group_axis == GroupAxis::m) {
+      if (a.is_idle) return;
+    }
     ptx::wgmma_fence();  // fault: wgmma-fence
     WS_UNROLL
     for (int k = 0; k < kSlices; ++k) multiply_blocks(a, b.descriptor(0, k), k, k > 0 || !(first || kPromotes));
@@ -26,7 +29,7 @@ class WarpgroupMma {
   /// After this, at most the last k-block is still being read.
   WS_DEVICE void wait_for_all_but_last() {
     ptx::wgmma_wait<kPromotes ? 0 : 1>();
-    if constexpr (kPromotes) promote();
+    if constexpr (kPromotes) promote([](int /*index*/, u32 sum, float total) { return total + bit_cast<float>(sum); });
   }
   WS_DEVICE void wait() const { ptx::wgmma_wait<0>(); }
 
@@ -41,29 +44,40 @@ class WarpgroupMma {
     }
   }
 
+ protected:
+  /// `add(index, sum, total)` gives an accumulator's new total, from the bits of its last k-block's sum.
+  template <int First = 0, class Add>
+  WS_DEVICE void promote(const Add& add) {
+    u32 v[8];
+    acc_.template read<First>(v);
+    WS_UNROLL
+    for (int i = 0; i < 8; ++i) totals_[First + i] = add(First + i, v[i], totals_[First + i]);
+    if constexpr (First + 8 < kCount) promote<First + 8>(add);
+  }
+
  private:
   static constexpr Layout kLayout{C};
+  static constexpr Type kA = C.product.quantised ? C.product.a.type : C.input;
+  static constexpr Type kB = C.product.quantised ? C.product.b.type : C.input;
   static constexpr int kBlocks = kLayout.blocks_m, kCount = kBlocks * C.tile_n / 2, kSlices = kLayout.k_bytes / 32;
   /// The tensor cores keep fp8 sums in about 14 bits, so each k-block's are promoted: added to true f32 totals.
   static constexpr bool kPromotes = is_fp8(C.input);
 
   template <int Block = 0, class A>
   WS_DEVICE void multiply_blocks(const A& a, u64 b, int k, bool add) {
-    acc_.template multiply<C.input, Block, C.a_along_m, C.b_along_n>(a.descriptor(Block, k), b, add);
+    acc_.template multiply<kA, Block, C.a_along_m, C.b_along_n, C.tile_n, kB>(a.descriptor(Block, k), b, add);
     if constexpr (Block + 1 < kBlocks) multiply_blocks<Block + 1>(a, b, k, add);
-  }
-
-  template <int First = 0>
-  WS_DEVICE void promote() {
-    u32 v[8];
-    acc_.template read<First>(v);
-    WS_UNROLL
-    for (int i = 0; i < 8; ++i) totals_[First + i] += bit_cast<float>(v[i]);
-    if constexpr (First + 8 < kCount) promote<First + 8>();
   }
 
   ptx::WgmmaAccumulators<kBlocks, C.tile_n> acc_;
   float totals_[kPromotes ? kCount : 1];
 };
+
+/// Of the tile's rows, the first that this thread's warp has. It has 16 of each block of 64.
+template <const Config& C>
+WS_DEVICE u32 first_row_of_warp() {
+  const u32 warp = u32(ptx::thread_index()) / 32 % C.warps;
+  return warp / 4 * (C.tile_m / C.warps * 4) + warp % 4 * 16;
+}
 
 }  // namespace ws::hopper

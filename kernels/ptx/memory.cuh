@@ -154,5 +154,12 @@ template <int Pending>
 WS_DEVICE void cp_async_wait() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
 }
+/// Arrives on an mbarrier once this thread's copies so far have landed.
+WS_DEVICE void cp_async_arrive(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+/// All of the GPU's writes meet in L2, so this may come before `griddepcontrol_wait`.
+WS_DEVICE void prefetch_to_l2(Address from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(from)); }
 
 }  // namespace ws::ptx

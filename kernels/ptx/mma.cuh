@@ -44,11 +44,14 @@ WS_DEVICE void mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #endif
 }
 
-template <Type T>
+/// From sm_80, B's type may differ.
+template <Type T, Type TB = T>
 WS_DEVICE void mma(int (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #if __CUDA_ARCH__ >= 800
-  if constexpr (T == Type::s8) WS_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
-  if constexpr (T == Type::u8) WS_MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r");
+  if constexpr (T == Type::s8 && TB == T) WS_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+  if constexpr (T == Type::u8 && TB == T) WS_MMA("m16n8k32.row.col.s32.u8.u8.s32", "+r");
+  if constexpr (T == Type::s8 && TB != T) WS_MMA("m16n8k32.row.col.s32.s8.u8.s32", "+r");
+  if constexpr (T == Type::u8 && TB != T) WS_MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
 #else
 #define WS_QUARTER(types)                                                                           \
   asm volatile("mma.sync.aligned.m8n8k16.row.col.s32." types ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \

@@ -76,6 +76,10 @@ WS_DEVICE void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const 
 #undef WS_ADDRESSES
 }
 
+WS_DEVICE void tma_prefetch(const TensorMap& map, const int (&at)[3]) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]));
+}
+
 /// Stores a box, less the part outside the tensor. A row is cut only at a multiple of 16 bytes, so one that ends
 /// elsewhere is overrun.
 WS_DEVICE void tma_store(const TensorMap& map, u32 from, const int (&at)[3]) {

@@ -6,6 +6,8 @@ namespace ws::ptx {
 
 /// Precedes the first multiply into accumulators that ordinary instructions have read.
 WS_DEVICE void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+/// Keeps the arithmetic that makes a register of A in front of that fence.
+WS_DEVICE void wgmma_settle(u32& value) { asm volatile("" : "+r"(value)); }
 WS_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 template <int Pending>
 WS_DEVICE void wgmma_wait() {
@@ -14,7 +16,7 @@ WS_DEVICE void wgmma_wait() {
 
 // clang-format off
 /// Each type's part of the instruction's name.
-template <Type T> struct WgmmaTypes;
+template <Type T, Type TB = T> struct WgmmaTypes;
 template <> struct WgmmaTypes<Type::f16> { static constexpr char kText[] = "k16.f32.f16.f16"; };
 template <> struct WgmmaTypes<Type::bf16> { static constexpr char kText[] = "k16.f32.bf16.bf16"; };
 template <> struct WgmmaTypes<Type::tf32> { static constexpr char kText[] = "k8.f32.tf32.tf32"; };
@@ -22,6 +24,10 @@ template <> struct WgmmaTypes<Type::s8> { static constexpr char kText[] = "k32.s
 template <> struct WgmmaTypes<Type::u8> { static constexpr char kText[] = "k32.s32.u8.u8"; };
 template <> struct WgmmaTypes<Type::e4m3> { static constexpr char kText[] = "k32.f32.e4m3.e4m3"; };
 template <> struct WgmmaTypes<Type::e5m2> { static constexpr char kText[] = "k32.f32.e5m2.e5m2"; };
+template <> struct WgmmaTypes<Type::s8, Type::u8> { static constexpr char kText[] = "k32.s32.s8.u8"; };
+template <> struct WgmmaTypes<Type::u8, Type::s8> { static constexpr char kText[] = "k32.s32.u8.s8"; };
+template <> struct WgmmaTypes<Type::e4m3, Type::e5m2> { static constexpr char kText[] = "k32.f32.e4m3.e5m2"; };
+template <> struct WgmmaTypes<Type::e5m2, Type::e4m3> { static constexpr char kText[] = "k32.f32.e5m2.e4m3"; };
 
 /// Its last operands: the signs of A and B for floating-point types, and then for 16 bits which are transposed.
 template <bool Signs, bool Transposes, bool A, bool B>
@@ -50,8 +56,17 @@ template <> struct WgmmaFlags<false, false, false, false> { static constexpr cha
   if constexpr (Width == n)                                                                                      \
     asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n "%4 {" WS_ACC_##n  \
                  "}, %0, %1, p%5;}"                                                                              \
-                 ::"l"(a), "l"(b), "r"(int(add)), "n"(Block), "C"(WgmmaTypes<T>::kText),                         \
+                 ::"l"(a), "l"(b), "r"(int(add)), "n"(Block), "C"(WgmmaTypes<T, TB>::kText),                     \
                    "C"(WgmmaFlags<!is_integer(T), is_half(T), AAlongM, BAlongN>::kText));
+#define WS_WGMMA_FROM_REGISTERS(n)                                                                               \
+  if constexpr (N == n)                                                                                          \
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n "%4 {" WS_ACC_##n  \
+                 "}, {%0, %5, %6, %7}, %1, p, 1, 1, 0;}"                                                         \
+                 ::"r"(a[0]), "l"(b), "r"(int(add)), "n"(Block), "C"(WgmmaTypes<T>::kText), "r"(a[1]), "r"(a[2]), \
+                   "r"(a[3]));
+#define WS_EACH_WIDTH(each)                                                                                      \
+  each(16) each(32) each(48) each(64) each(80) each(96) each(112) each(128)                                      \
+  each(144) each(160) each(176) each(192) each(208) each(224) each(240) each(256)
 // clang-format on
 
 /// A thread's accumulators, for `Blocks` blocks of 64 x N. They are PTX registers with names, which the C++ compiler
@@ -63,12 +78,15 @@ class WgmmaAccumulators {
   WS_DEVICE WgmmaAccumulators() { declare<Blocks - 1>(); }
 
   /// A block's first `Width` columns = A * B, plus themselves if `add`. The descriptors name 32 bytes of k.
-  template <Type T, int Block, bool AAlongM, bool BAlongN, int Width = N>
+  template <Type T, int Block, bool AAlongM, bool BAlongN, int Width = N, Type TB = T>
   WS_DEVICE void multiply(u64 a, u64 b, bool add) {
-    // clang-format off
-    WS_WGMMA(16) WS_WGMMA(32) WS_WGMMA(48) WS_WGMMA(64) WS_WGMMA(80) WS_WGMMA(96) WS_WGMMA(112) WS_WGMMA(128)
-    WS_WGMMA(144) WS_WGMMA(160) WS_WGMMA(176) WS_WGMMA(192) WS_WGMMA(208) WS_WGMMA(224) WS_WGMMA(240) WS_WGMMA(256)
-    // clang-format on
+    WS_EACH_WIDTH(WS_WGMMA)
+  }
+
+  /// The same with 16-bit values of A in registers, as mma.sync has them, and B along k.
+  template <Type T, int Block>
+  WS_DEVICE void multiply(const u32 (&a)[4], u64 b, bool add) {
+    WS_EACH_WIDTH(WS_WGMMA_FROM_REGISTERS)
   }
 
   /// `First` counts through the blocks.

@@ -12,11 +12,18 @@ struct Tile {
   int slice, first_k_block, k_blocks;
 };
 
+/// They take the room of one more tensor map.
+template <const Config& C>
+WS_DEVICE const ProductExtras& extras_of(const Params& p) {
+  constexpr int kMaps = Layout(C).maps;
+  return reinterpret_cast<const ProductExtras&>(reinterpret_cast<const Arguments<kMaps + 1>&>(p).maps[kMaps]);
+}
+
 template <const Config& C>
 class PersistentScheduler {
  public:
   static constexpr Config kConfig = C;
-  using Problem = Arguments<Layout(C).maps + int(C.moments)>;
+  using Problem = Arguments<Layout(C).maps + int(C.moments || C.product.has_extras())>;
   struct Args {
     Problem problems[C.grouped_launch ? problems_that_fit(Layout(C).maps) : 1];
   };
@@ -30,6 +37,9 @@ class PersistentScheduler {
     }
     return args.problems[index];
   }
+
+  /// For all threads, before the block's first barrier.
+  WS_DEVICE static void set_up(const Params& /*p*/, int /*warp*/, int /*lane*/) {}
 
   /// Walks the block's tiles from the `first`, taking one in `every`.
   WS_DEVICE explicit PersistentScheduler(const Params& p, int first = 0, int every = 1)

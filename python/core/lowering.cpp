@@ -23,9 +23,13 @@ Array& array_of(Arrays& arrays, std::string_view role) {
   return *found;
 }
 
-/// What it has a value for. Empty for the inputs that are multiplied.
+bool is_scale_or_offsets(const Array& array) {
+  return array.role == "a_scale" || array.role == "b_scale" || array.role == "offsets";
+}
+
+/// What it has a value for. Empty for the inputs that are multiplied, and for what describes them.
 std::optional<Per> extent_of(const Array& array) {
-  if (array.role == "first" || array.role == "second") return std::nullopt;
+  if (array.role == "first" || array.role == "second" || is_scale_or_offsets(array)) return std::nullopt;
   if (array.role == "result") return Per::element;
   const std::span<const ws::StepInfo> steps = ws::all_steps();
   const auto found = std::ranges::find(steps, array.role, &ws::StepInfo::name);
@@ -67,7 +71,7 @@ Views views_of(const Arrays& arrays) {
 /// Whether the array moves from one matrix of a batch to the next.
 bool follows_batch(const Array& array) {
   const std::optional<Per> extent = extent_of(array);
-  return !extent || extent == Per::element || extent == Per::row;
+  return extent ? extent == Per::element || extent == Per::row : !is_scale_or_offsets(array);
 }
 
 /// Gives every array that follows the batch the axes [the result's batch axes, rows, columns].
@@ -181,9 +185,8 @@ void make_images(Arrays& arrays, size_t spatial_axes) {
   }
 }
 
-}  // namespace
-
-Lowered lower_matmul(Arrays arrays, const Epilogue& epilogue, bool linear) {
+/// Leaves the arrays as one launch sees them, and returns each launch's offsets.
+std::vector<Pointers> make_one_batch(Arrays& arrays, bool linear) {
   make_matrices(arrays, linear);
   const auto [rows, batch, loops] = plan_batching(arrays);
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -200,7 +203,34 @@ Lowered lower_matmul(Arrays arrays, const Epilogue& epilogue, bool linear) {
     array.shape = {batch.size, keeps_rows ? array.shape.rbegin()[1] : rows.size, array.shape.back()};
     array.strides = {batch.strides[i], keeps_rows ? array.strides.rbegin()[1] : rows.strides[i], array.strides.back()};
   }
-  return {Internals::wrap(describe_gemm(views_of(arrays), epilogue)), offsets_of(arrays, loops)};
+  return offsets_of(arrays, loops);
+}
+
+}  // namespace
+
+Lowered lower_matmul(Arrays arrays, const Epilogue& epilogue, bool linear) {
+  const std::vector<Pointers> offsets = make_one_batch(arrays, linear);
+  return {Internals::wrap(describe_gemm(views_of(arrays), epilogue)), offsets};
+}
+
+Lowered lower_product(Arrays arrays, const Epilogue& epilogue, bool linear, ws::ScaleBlock a_block,
+                      ws::ScaleBlock b_block) {
+  const List shape = array_of(arrays, "result").shape;
+  const bool is_grouped = std::ranges::count(arrays, "offsets", &Array::role) > 0;
+  const List groups = is_grouped ? array_of(arrays, "offsets").shape : List();
+  for (Array& array : arrays) {
+    const std::optional<Per> extent = extent_of(array);
+    List columns = groups;
+    columns.push_back(shape.back());
+    if (extent == Per::column) broadcast(array, columns);
+    if (is_grouped && extent == Per::row) broadcast(array, {shape.begin(), shape.end() - 1});
+    if (is_grouped && extent == Per::element) broadcast(array, shape);
+    if (array.role != "b_scale" || array.type != ws::Type::f32 || array.shape.size() < 2) continue;
+    std::swap(array.shape.back(), array.shape.rbegin()[1]);
+    std::swap(array.strides.back(), array.strides.rbegin()[1]);
+  }
+  const std::vector<Pointers> offsets = is_grouped ? offsets_of(arrays, {}) : make_one_batch(arrays, linear);
+  return {Internals::wrap(describe_product(views_of(arrays), a_block, b_block, epilogue)), offsets};
 }
 
 Problem lower_conv(Arrays arrays, const Epilogue& epilogue, const Convolution& convolution) {

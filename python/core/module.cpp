@@ -108,6 +108,15 @@ void bind_lowering(nb::module_& m) {
     const Lowered lowered = lower_matmul(arrays_of(arrays), {.alpha = alpha, .steps = steps}, linear);
     return std::tuple(lowered.problem, lowered.offsets);
   });
+  m.def("product_problem", [](const nb::dict& arrays, double alpha, const std::string& steps, bool linear,
+                              const List& a_block, const List& b_block) {
+    const auto block = [](const List& sides) {
+      return sides.empty() ? ws::ScaleBlock() : ws::ScaleBlock{sides[0], sides.at(1)};
+    };
+    const Lowered lowered =
+        lower_product(arrays_of(arrays), {.alpha = alpha, .steps = steps}, linear, block(a_block), block(b_block));
+    return std::tuple(lowered.problem, lowered.offsets);
+  });
   m.def("conv_problem", [](const nb::dict& arrays, double alpha, const std::string& steps, int kind, const List& stride,
                            const List& pad, const List& pad_after, const List& dilation, const List& upsample,
                            std::int64_t groups, bool fast_math) {
@@ -128,6 +137,30 @@ void bind_lowering(nb::module_& m) {
                              ceil, zero_border ? Border::zero : Border::skip, alpha, Layout::nchw},
                             is_gradient);
         });
+}
+
+template <class T>
+nb::bytearray bytes_in(const std::vector<T>& values) {
+  return nb::bytearray(values.data(), values.size() * sizeof(T));
+}
+
+/// The arrays are on the host, and have their addresses in place of their alignments.
+auto pack_arrays(const nb::dict& given, const std::string& format, int bits, std::int64_t group_size,
+                 const std::string& activations) {
+  constexpr std::array<std::string_view, 4> kFormats{"gptq", "gptq_v2", "awq", "compressed-tensors"};
+  Checkpoint checkpoint{WeightFormat(ws::parse_word("format", format, kFormats)), bits, group_size};
+  for (const Array& array : arrays_of(given)) {
+    const ConstTensor tensor{reinterpret_cast<void*>(array.alignment), DType(array.type), array.shape, array.strides};
+    if (array.role == "weights") checkpoint.weights = tensor;
+    else if (array.role == "scales") checkpoint.scales = tensor;
+    else (array.role == "zeros" ? checkpoint.zeros : checkpoint.group_index) = tensor;
+  }
+  const PackedWeights packed = [&] {
+    const nb::gil_scoped_release released;
+    return pack_weights(checkpoint, DType(ws::parse_type("dtype", activations)));
+  }();
+  return nb::make_tuple(packed.n, packed.group_size, bytes_in(packed.weights), bytes_in(packed.scales),
+                        bytes_in(packed.order));
 }
 
 void bind_plans(nb::module_& m) {
@@ -243,6 +276,7 @@ NB_MODULE(_core, m) {  // NOLINT(performance-unnecessary-value-param): nanobind'
   m.attr("version") = version();
   m.def("add_library_folder", &ws::add_library_folder);
   m.def("describe", &python::describe);
+  m.def("pack_weights", &python::pack_arrays);
   m.def("is_writable", &python::is_writable);
   python::bind_problems(m);
   python::bind_types(m);

@@ -14,6 +14,7 @@ from ._dispatch import record
 from ._functions import avg_pool, conv, conv_transpose, linear, matmul, max_pool
 from ._norms import batch_norm, group_norm, layer_norm, rms_norm
 from ._plans import MemoryUse, Plan, Profile, Tuned, limit_memory, memory_use, preload, profile, tune
+from ._products import QuantisedWeights, grouped_matmul, pack_weights, quantised_linear, scaled_matmul
 
 __version__ = _core.version
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Profile",
+    "QuantisedWeights",
     "Tuned",
     "allow_compiling",
     "avg_pool",
@@ -33,6 +35,7 @@ __all__ = [
     "conv_transpose",
     "emulate",
     "group_norm",
+    "grouped_matmul",
     "layer_norm",
     "limit_memory",
     "linear",
@@ -41,10 +44,13 @@ __all__ = [
     "max_pool",
     "memory_use",
     "misses",
+    "pack_weights",
     "preload",
     "profile",
+    "quantised_linear",
     "record",
     "rms_norm",
+    "scaled_matmul",
     "tune",
 ]
 

@@ -10,7 +10,7 @@ from . import _core, _devices
 from ._arrays import FRAMEWORK_NAMES, TYPES, Array, Framework, Inspected, Jax, View, framework_of
 from ._core import InputError
 from ._devices import EMULATOR, HOST, Device
-from ._operations import Epilogue, Lowered, Operation, Views, described, follows_channels_last
+from ._operations import Epilogue, Lowered, Operation, Product, Views, described, follows_channels_last
 from ._shapes import dense_strides
 
 MOST_CALLS = 4096
@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     kernel: str = ""
     max_workspace: int | None = None
     device: Device = None
+    batch_invariant: bool = False
 
 
 class Call(NamedTuple):
@@ -106,7 +107,7 @@ def stored_view(operand: _core.Operand, gpu: int = HOST) -> View:
 def lower(operation: Operation, views: Views, settings: Settings, framework: Framework) -> tuple[Lowered, Views]:
     """The problem, and the views with the result's last."""
     first, second = views["first"], views.get("second")
-    if second and second.dtype != first.dtype:
+    if second and second.dtype != first.dtype and type(operation) is not Product:
         raise InputError(f"Input type ({first.dtype}) and weight type ({second.dtype}) should be the same")
     shape = operation.result_shape(first.shape, second.shape if second else ())
     if "result" in views:
@@ -123,7 +124,10 @@ def lower(operation: Operation, views: Views, settings: Settings, framework: Fra
         strides = framework.result_strides(dense_strides(shape, operation.channel_axis(shape) if last else None), shape)
         dtype = result_dtype(first.dtype, bool(second), settings.out_dtype)
         views = {**views, "result": View(shape, strides, dtype, first.gpu)}
-    return operation.lower(views, settings.epilogue), views
+    lowered = operation.lower(views, settings.epilogue)
+    if settings.batch_invariant:
+        lowered = lowered._replace(problem=_core.Problem(f"{lowered.problem} invariant=1"))
+    return lowered, views
 
 
 def bind(lowered: Lowered, plan: _core.Plan, views: Views, copies: bool, made: Sequence[str] = ()) -> Call:
@@ -164,7 +168,8 @@ def _fitted(framework: Framework, arrays: dict[str, Array]) -> list[Array]:
     arrays = {role: array if role == "result" else framework.readable(array) for role, array in arrays.items()}
     first = framework.view(arrays["first"])
     vectors = {role: framework.view(a) for role, a in arrays.items() if EXTENTS.get(role) in ("rows", "channels")}
-    if any(view.dtype == "float32" for view in vectors.values()):  # they have one type between them
+    # They have one type between them, which beside 8-bit inputs is f32.
+    if first.item_bytes == 1 or any(view.dtype == "float32" for view in vectors.values()):
         for role, view in vectors.items():
             if view.dtype in ("float16", "bfloat16"):
                 arrays[role] = framework.converted(arrays[role], "float32", view.shape, arrays["first"])

@@ -6,7 +6,7 @@ from typing import Any
 
 from . import _devices, _dispatch
 from ._arrays import Array, Torch, framework_of
-from ._operations import Operation
+from ._operations import Operation, Product
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def call(
         or native._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     ):
-        if native._is_any_autocast_enabled() and roles[-1] != "result":
+        if native._is_any_autocast_enabled() and roles[-1] != "result" and type(operation) is not Product:
             from ._torch.autocast import autocast
 
             framework_of(arrays, roles)

@@ -40,6 +40,7 @@ class Options(PoolOptions, total=False):
     epilogue: str
     precision: Literal["tf32", "tf32x3"] | None
     math: Literal["exact", "fast"]
+    batch_invariant: bool
 
 
 _POOL_OPTIONS = frozenset(PoolOptions.__annotations__)
@@ -89,14 +90,19 @@ def _settings(options: Options, epilogue: Epilogue) -> _dispatch.Settings:
         options.get("kernel", ""),
         options.get("max_workspace"),
         None if device is None else str(device),
+        bool(options.get("batch_invariant")),
     )
 
 
-def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, options: Options) -> ArrayT:
+def _call(operation: Operation, first: ArrayT, second: Array, bias: Array, options: Options, **own: Array) -> ArrayT:
+    """`own` are the operation's further inputs."""
     pools = type(operation) is Pool
     alone = pools or type(operation) is Norm
     roles = ["first"] if alone else ["first", "second"]
     arrays: list[Array] = [first] if alone else [first, second]
+    if own:
+        roles += own
+        arrays += own.values()
     if options:
         known = _POOL_OPTIONS if pools else _OPTIONS
         for name in options:

@@ -80,6 +80,42 @@ class Matmul(NamedTuple):
         return Lowered(*_core.matmul_problem(arrays, epilogue.alpha, epilogue.steps, self.linear))
 
 
+class Product(NamedTuple):
+    """A quantised or grouped one. Its further inputs have the roles a_scale, b_scale and offsets."""
+
+    linear: bool = False
+    """The second operand is a weight, [n, k], and the first may have any number of axes."""
+    nibbles: bool = False
+    """Each of that weight's bytes has two values."""
+    a_block: Shape = ()
+    b_block: Shape = ()
+    groups: int = 0
+
+    def result_shape(self, first: Shape, second: Shape) -> Shape:
+        ranks = (2, 3) if self.groups else (2,)
+        if len(second) not in ranks or not (first if self.linear else len(first) == 2):
+            raise InputError(
+                f"cannot multiply tensors of shapes {list(first)} and {list(second)}: wrong number of axes"
+            )
+        k, n = second[::-1] if self.linear else second[-2:]
+        k *= 2 if self.nibbles else 1
+        if first[-1] != k:
+            raise InputError(f"mat1 and mat2 shapes cannot be multiplied ({list(first)} and {[k, n]})")
+        if len(second) == 3 and second[0] != self.groups:
+            raise InputError(f"there are {self.groups} offsets for {second[0]} matrices. Give the end of each group.")
+        return (self.groups, first[0], n) if self.groups and len(second) == 2 else (*first[:-1], n)
+
+    def channel_axis(self, result: Shape) -> None:
+        return None
+
+    def lower(self, views: Views, epilogue: Epilogue) -> Lowered:
+        arrays = described(views, epilogue.precision)
+        if self.nibbles and views["second"].dtype == "uint8":
+            arrays["second"] = (arrays["second"][0], "u4", *arrays["second"][2:])
+        own = self.linear, self.a_block, self.b_block
+        return Lowered(*_core.product_problem(arrays, epilogue.alpha, epilogue.steps, *own))
+
+
 class Geometry(NamedTuple):
     stride: Shape
     before: Shape

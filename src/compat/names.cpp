@@ -175,7 +175,7 @@ Pin exact_pin(Reader& reader, Name& name) {
   else if (const std::string family = reader.one_of("groups stem", "_"); !family.empty())
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
-  for (std::string field; !(field = reader.one_of("patch warps staging resident pixels sharers swizzle split serial "
+  for (std::string field; !(field = reader.one_of("swap patch warps staging resident pixels sharers swizzle split serial "
                                                   "passes phases abreast col2im bands winograd",
                                                   "_"))
                                .empty();) {
@@ -203,7 +203,7 @@ std::string own_fields(const Pin& kernel) {
     if (sides[0] == "load") text += fmt::format("_{}", sides[1]);
     const auto among = [&](std::string_view fields) { return std::ranges::count(split_words(fields), sides[0]) > 0; };
     if (!among("load tile teams cluster stages instruction alignment") &&
-        (sides[1] != "1" || among("pixels sharers serial passes phases abreast col2im bands")))
+        (sides[1] != "1" || among("swap pixels sharers serial passes phases abreast col2im bands")))
       text += fmt::format("_{}{}", sides[0], sides[1]);
   }
   return text;
@@ -287,6 +287,7 @@ std::optional<Name> parse_name(std::string_view text) {
 Signature signature_of(const Problem& problem, bool tensor_cores) {
   if (!problem.multiplies())
     throw bad_input("{} has no name in CUTLASS's style", problem.pool() ? "pooling" : problem.name());
+  if (problem.is_quantised_or_grouped()) throw bad_input("a quantised or grouped gemm has no name in CUTLASS's style");
   const Gemm* gemm = problem.gemm();
   Signature s{.operation = gemm                        ? Operation::gemm
                            : problem.conv()->rank == 3 ? Operation::conv3d

@@ -1,6 +1,7 @@
 #include "lowering/implicit_gemm.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "problem/operands.hpp"
 
@@ -23,11 +24,22 @@ Coordinates four(const Operand& operand, int first) {
   return result;
 }
 
-void lower_gemm(const Gemm& p, const std::vector<Operand>& operands, ImplicitGemm& gemm) {
+GemmScales scales_of(const ScaleBlock& block, const Operand* operand) {
+  if (operand == nullptr) return {};
+  const Five strides = byte_strides(*operand);
+  return {block, operand->slot, strides[3], strides[2], strides[0]};
+}
+
+void lower_gemm(const Problem& problem, const std::vector<Operand>& operands, ImplicitGemm& gemm) {
+  const Gemm& p = *problem.gemm();
   const Five a = byte_strides(operands[kFirst]), b = byte_strides(operands[kSecond]);
-  gemm.batch = p.batch;
-  gemm.a = {kFirst, 0, a[0], line(p.m, a[3]), line(p.k, a[4])};
-  gemm.b = {kSecond, 0, b[0], line(p.n, b[4]), line(p.k, b[3])};
+  gemm.batch = p.is_grouped() ? p.groups : p.batch;
+  gemm.a = {kFirst, 0, a[0], line(p.m, a[3]), line(p.k, a[4]), problem.dtype};
+  gemm.b = {kSecond, 0, b[0], line(p.n, b[4]), line(p.k, b[3]), problem.b_type()};
+  gemm.a.scales = scales_of(p.a_block, find_operand(operands, kScaleA));
+  gemm.b.scales = scales_of(p.b_block, find_operand(operands, kScaleB));
+  gemm.quantised = p.is_quantised();
+  gemm.group_axis = p.group_axis;
 }
 
 ConvAxis conv_axis_of(const Conv& p, int axis, i64 pixel_stride) {
@@ -156,7 +168,8 @@ ImplicitGemm ImplicitGemm::partial(Ref buffer) const {
 size_t ImplicitGemm::partial_bytes(i64 slices) const { return slices * batch * m * partial_pitch(); }
 
 Pass::Work work_of(const ImplicitGemm& gemm, i64 tiles, std::array<int, 3> tile, i64 steps, i64 slices) {
-  const double useful = double(gemm.batch) * double(gemm.m) * double(gemm.n) * double(gemm.k);
+  const double matrices = gemm.group_axis == GroupAxis::none ? double(gemm.batch) : 1;
+  const double useful = matrices * double(gemm.m) * double(gemm.n) * double(gemm.k);
   return {tiles * slices, ceil_div(steps, slices),
           useful / std::max(double(tiles) * double(steps) * tile[0] * tile[1] * tile[2], 1.0)};
 }
@@ -170,15 +183,28 @@ Extents extents_of(const ImplicitGemm& gemm) {
           .width = double(gemm.axes[2].outputs)};
 }
 
+ImplicitGemm with_operands_swapped(ImplicitGemm gemm) {
+  std::swap(gemm.a, gemm.b);
+  std::swap(gemm.m, gemm.n);
+  gemm.swapped = true;
+  for (EpilogueTensor& tensor : gemm.tensors) {
+    tensor.rows = line(gemm.m, std::exchange(tensor.column_stride, tensor.rows.strides[3]));
+    if (tensor.per != Per::row && tensor.per != Per::column) continue;
+    tensor.per = tensor.per == Per::row ? Per::column : Per::row;
+    gemm.chain.tensors[tensor.role - kFirstFused].per = tensor.per;
+  }
+  return gemm;
+}
+
 ImplicitGemm lower_to_gemm(const Problem& problem) {
   const std::vector<Operand> operands = needed_operands(problem);
-  ImplicitGemm gemm{.input = problem.dtype,
+  ImplicitGemm gemm{.input = problem.summed_as(),
                     .align = problem.align,
                     .chain = problem.chain(),
                     .scalars = problem.scalars(),
                     .epilogue_cost = cost_of(problem.epilogue),
                     .bytes = bytes_moved(problem)};
-  if (problem.gemm()) lower_gemm(*problem.gemm(), operands, gemm);
+  if (problem.gemm()) lower_gemm(problem, operands, gemm);
   else if (problem.pool()) lower_pool(*find_operand(operands, kOut), gemm);
   else lower_conv(*problem.conv(), operands, gemm);
   gemm.m = gemm.a.outer.size(), gemm.n = gemm.b.outer.size(), gemm.k = gemm.a.depth.size();
@@ -193,7 +219,7 @@ ImplicitGemm lower_to_gemm(const Problem& problem, const Target& target) {
   ImplicitGemm gemm = lower_to_gemm(problem);
   // Only where writing is nearly all of the work, and L2 could not keep the result: each of its halves has a copy.
   const double written = double(gemm.batch) * double(gemm.m) * double(gemm.n) * bytes_of(problem.out);
-  gemm.streams = gemm.k <= 64 && written > 0.8 * gemm.bytes && 2 * written > double(target.l2_bytes);
+  gemm.streams = gemm.k <= 64 && gemm.group_axis != GroupAxis::m && written > 0.8 * gemm.bytes && 2 * written > double(target.l2_bytes);
   return gemm;
 }
 

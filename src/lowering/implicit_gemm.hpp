@@ -25,10 +25,19 @@ struct Coordinates {
   i64 nearest_stride() const;
 };
 
+/// An operand's scales, each of which takes 4 bytes: an f32, or a 16-bit scale and zero point.
+struct GemmScales {
+  ScaleBlock block;
+  Ref ref;
+  i64 outer_stride = 0, k_stride = 0, batch_stride = 0;
+};
+
 struct GemmOperand {
   Ref ref;
   i64 offset = 0, batch_stride = 0;
-  Coordinates outer, depth;
+  Coordinates outer, depth;  ///< for u4, `depth` counts values and has the stride of their bytes
+  Type type = Type::f16;     ///< as stored, in a quantised product
+  GemmScales scales;
 };
 
 /// One axis of A: output p and tap r read position p * stride + r * dilation + origin, which is stored at
@@ -74,6 +83,14 @@ struct ImplicitGemm {
   i64 groups = 1;        ///< that have been laid side by side along n, each with channels of its own
   i64 packed_bytes = 0;  ///< of workspace, for copies of the factors
 
+  bool quantised = false;                  ///< `input` then says only how the operands are multiplied and summed
+  bool swapped = false;                    ///< it is the transposed product, so A is the problem's B
+  GroupAxis group_axis = GroupAxis::none;  ///< with groups, they are the batches
+
+  Type type_of(const GemmOperand& operand) const { return quantised ? operand.type : input; }
+  /// Whether narrow weights become 16-bit values before they are multiplied.
+  bool has_narrow_weights() const { return quantised && (is_half(a.type) || is_half(b.type)); }
+
   /// A's coordinates: (n, d, h, w) and (t, r, s, channel).
   const Coordinates& pixels() const { return pixels_are_rows ? a.outer : a.depth; }
   const Coordinates& taps() const { return pixels_are_rows ? a.depth : a.outer; }
@@ -88,6 +105,9 @@ struct ImplicitGemm {
 Pass::Work work_of(const ImplicitGemm& gemm, i64 tiles, std::array<int, 3> tile, i64 steps, i64 slices);
 
 Extents extents_of(const ImplicitGemm& gemm);
+
+/// For a product of matrices: the same sums, with its columns as rows.
+ImplicitGemm with_operands_swapped(ImplicitGemm gemm);
 
 ImplicitGemm lower_to_gemm(const Problem& problem);
 /// The same, and decides whether it streams.

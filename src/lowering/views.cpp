@@ -16,6 +16,9 @@ SourceForm with_vector(SourceForm form, const ImplicitGemm& gemm, const GemmOper
   const Coordinates &fast = form.k_major ? factor.depth : factor.outer,
                     &slow = form.k_major ? factor.outer : factor.depth;
   const Index index = form.k_major ? form.k : form.outer;
+  // A group may start anywhere along the axis that it cuts.
+  if (form.k_major ? gemm.group_axis == GroupAxis::k : gemm.group_axis == GroupAxis::m && &factor == &gemm.a)
+    return form;
   // A vector along an image's row could straddle its edge.
   if (index == Index::pixels || (index == Index::flat ? fast.single_stride() : fast.strides[3]) != element) return form;
 
@@ -64,7 +67,7 @@ SourceForm form_of_b(const ImplicitGemm& gemm, int widest) {
 ResultForm form_of_result(const ImplicitGemm& gemm, int widest) {
   const EpilogueTensor& out = gemm.tensors[0];
   ResultForm form{.chain = gemm.chain,
-                  .along_rows = gemm.n > 1 && out.rows.nearest_stride() < out.column_stride,
+                  .along_rows = (gemm.n > 1 || gemm.swapped) && out.rows.nearest_stride() < out.column_stride,
                   .vector = std::min(widest, 16 / bytes_of(out.type)),
                   .wide = gemm.wide};
   for (const EpilogueTensor& tensor : gemm.tensors) {

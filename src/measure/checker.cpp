@@ -14,13 +14,13 @@ namespace {
 bool is_small(const Problem& problem) { return std::max(problem.flops(), 20 * bytes_moved(problem)) <= 1e8; }
 
 bool host_is_quicker(Device& device, const Problem& problem) {
-  return device.is_emulator() || (is_small(problem) && !device.loaded(reference_source(problem.dtype)));
+  return device.is_emulator() || (is_small(problem) && !device.loaded(reference_source(reference_input(problem))));
 }
 
 /// What a product loses before it is summed, relative to its size.
 double product_error(const Problem& problem) {
   if (!problem.multiplies()) return 0;
-  if (problem.dtype == Type::tf32 || is_fp8(problem.dtype)) return 0x1p-10;
+  if (problem.dtype == Type::tf32 || is_fp8(problem.summed_as())) return 0x1p-10;
   return problem.dtype == Type::tf32x3 ? 0x1p-19 : 0;
 }
 
@@ -59,11 +59,11 @@ std::string place_of(const Operand& operand, i64 offset) {
 }  // namespace
 
 expected::Rules rules_for(const Problem& problem, Data data, double rounding_variance) {
-  expected::Rules rules{problem.dtype, problem.chain(), problem.scalars()};
+  expected::Rules rules{problem.summed_as(), problem.chain(), problem.scalars()};
   rules.sum_error =
       (4 + std::sqrt(double(problem.terms()))) * rules.epsilon() + product_error(problem) + folding_error(problem);
   if (rounding_variance > 0) rules.sum_noise = transform_noise(problem, data, rounding_variance);
-  if (is_integer(problem.dtype)) rules.exact_below = infinity();
+  if (is_integer(rules.input)) rules.exact_below = infinity();
   else if (data == Data::integers) rules.exact_below = 2 / rules.epsilon();
   return rules;
 }
@@ -100,7 +100,8 @@ Statistician Checker::statistician(const Case& test) const {
 
 std::vector<KernelSource> Checker::sources(const Problem& problem) {
   std::vector<KernelSource> sources = DataKernels::sources();
-  if (!is_small(problem)) sources.insert(sources.begin(), reference_source(problem.dtype));
+  if (!is_small(problem)) sources.insert(sources.begin(), reference_source(reference_input(problem)));
+  if (!is_small(problem) && reference_input(problem) != problem.dtype) sources.push_back(expand_source());
   if (!is_small(problem) && (problem.norm() || problem.ends_in_moments())) sources.push_back(statistics_source());
   return sources;
 }

@@ -1,6 +1,9 @@
 #include "measure/operand_set.hpp"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "support/error.hpp"
 
@@ -17,6 +20,11 @@ KernelSource data_kernel(const char* name, const char* arguments) {
 
 Distribution distribution_for(const Problem& problem, const Operand& operand, Data data) {
   if (operand.slot == kMoments) return {measure::Values::uniform, 0.25, 2};  // a variance is never negative
+  if (operand.slot == kSecond && problem.b_type() == Type::u4) return {measure::Values::integers, 0, 255};
+  if ((operand.slot == kScaleA || operand.slot == kScaleB) && data == Data::normal) {
+    const float usual = is_integer(problem.b_type()) ? 1.0F / 64 : 1;
+    return {measure::Values::uniform, usual / 2, 3 * usual / 2};
+  }
   if (data == Data::integers || is_integer(operand.type)) {
     // Among few values, nearly every window would hold the largest.
     const float reach = data == Data::normal || problem.pool() ? 100 : 2, low = operand.type == Type::u8 ? 0 : -reach;
@@ -24,6 +32,21 @@ Distribution distribution_for(const Problem& problem, const Operand& operand, Da
   }
   const bool weights = operand.slot == kSecond && !problem.norm() && !is_fp8(operand.type);
   return {measure::Values::normal, 0, weights ? 1 / std::sqrt(float(std::max(problem.terms(), 1L))) : 1};
+}
+
+/// Usual groups have a half to one and a half shares each, and take all rows. Awkward ones, which go with integer data,
+/// include an empty one and leave the last rows out.
+std::string random_offsets(const Gemm& op, Data data, u64 seed) {
+  const i64 extent = op.group_axis == GroupAxis::m ? op.m : op.k;
+  std::mt19937_64 random(seed);
+  std::vector<double> ends(op.groups);
+  for (double& share : ends) share = std::uniform_real_distribution(0.5, 1.5)(random);
+  if (data == Data::integers && op.groups > 1) ends[random() % op.groups] = 0;
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  const i64 taken = data == Data::integers ? extent - extent / 8 : extent;
+  std::vector<int> offsets(op.groups);
+  std::ranges::transform(ends, offsets.begin(), [&](double end) { return int(std::lround(end / ends.back() * double(taken))); });
+  return {reinterpret_cast<const char*>(offsets.data()), offsets.size() * sizeof(int)};
 }
 
 std::vector<Operand> select(const Problem& problem, bool outputs) {
@@ -62,19 +85,24 @@ DataKernels::DataKernels(Device& device, Queue& queue)
                (1 + measuring_grid(device, INT32_MAX).blocks * measure::kThreads) * sizeof(measure::Mismatches)) {}
 
 void DataKernels::fill(const OperandSet& set, const Problem& problem, Data data, u64 seed) const {
-  for (const Operand& operand : set.operands())
-    if (!operand.is_output) fill(set, operand, distribution_for(problem, operand, data), seed * kSlots + operand.slot);
+  for (const Operand& operand : set.operands()) {
+    const Address address = set.addresses()[operand.slot];
+    if (operand.slot == kOffsets) queue_.upload(address, random_offsets(*problem.gemm(), data, seed));
+    else if (!operand.is_output) fill(set, operand, distribution_for(problem, operand, data), seed * kSlots + operand.slot);
+    if (operand.slot != kScaleB || !is_half(operand.type)) continue;
+    const Distribution zero_points{measure::Values::integers, 0, 15};
+    launch(set, {.to = address + 2, .count = operand.span() / 2, .seed = seed, .type = operand.type, .distribution = zero_points, .stride = 2});
+  }
 }
 
 void DataKernels::fill(const OperandSet& set, const Operand& operand, const Distribution& distribution,
                        u64 seed) const {
+  launch(set, {set.addresses()[operand.slot], operand.span(), seed, operand.type, distribution,
+               operand.shape.empty() ? 1 : std::max(operand.shape.back(), 1L)});
+}
+
+void DataKernels::launch(const OperandSet& set, measure::FillArguments args) const {
   const Region region = set.region();
-  measure::FillArguments args{set.addresses()[operand.slot],
-                              operand.span(),
-                              seed,
-                              operand.type,
-                              distribution,
-                              operand.shape.empty() ? 1 : std::max(operand.shape.back(), 1L)};
   device_.launch({*fill_, measuring_grid(device_, args.count), &args, {&region, 1}, queue_.stream()});
 }
 

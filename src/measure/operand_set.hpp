@@ -51,6 +51,8 @@ class DataKernels {
                      const OperandSet& high) const;
 
  private:
+  void launch(const OperandSet& set, measure::FillArguments args) const;
+
   Device& device_;
   Queue& queue_;
   std::shared_ptr<const Kernel> fill_, compare_;

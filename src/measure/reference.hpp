@@ -30,5 +30,11 @@ Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, const 
 Edges kernel_reference(Device& device, Queue& queue, const Problem& problem, const expected::Rules& rules,
                        const OperandSet& inputs);
 KernelSource reference_source(Type input);
+/// The type of the values that it multiplies: a first kernel turns quantised operands into f32.
+Type reference_input(const Problem& problem);
+KernelSource expand_source();
+
+/// Of a grouped GEMM: 0, and where each group ends.
+std::vector<i64> group_bounds(Queue& queue, const Gemm& op, const OperandSet& inputs);
 
 }  // namespace ws

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
+#include "abi/quantised.hpp"
 #include "measure/reference.hpp"
 #include "measure/statistics.hpp"
 
@@ -75,26 +77,40 @@ class Reference {
       : p_(problem), sums_(outputs_of(problem)[0]) {
     for (const Operand& operand : inputs.operands())
       if (!operand.is_output) inputs_[operand.slot] = download(queue, inputs, operand);
+    if (p_.gemm() && p_.gemm()->is_grouped()) bounds_ = group_bounds(queue, *p_.gemm(), inputs);
     if (!problem.norm()) return;
     norm_rules_ = norm_rules_for(problem);
     statistics_ = Statistician(nullptr, queue, problem, inputs).of_sets();
   }
+
+  /// The elements of the result that are written: rows past the last group are not.
+  size_t written() const { return cuts_rows() ? bounds_.back() * p_.gemm()->n : sums_.values.size(); }
 
   /// The result and each copy, with their bounds.
   std::vector<std::vector<expected::Bounded>> evaluate(const expected::Rules& rules) {
     if (p_.gemm()) gemm(*p_.gemm());
     else if (p_.window()) windows(*p_.window());
     std::vector<std::vector<expected::Bounded>> results(1 + rules.chain.outputs());
-    for (size_t i = 0; i < sums_.values.size(); ++i) {
+    for (size_t i = 0; i < written(); ++i) {
       const expected::Bounded v = p_.norm() ? normalised(i) : summed(rules, sums_.values[i]);
       rules.finish(
-          v, [&](int tensor) { return inputs_[kFirstFused + tensor].values[i]; }, [&] { return inputs_[kC].values[i]; },
+          v, [&](int tensor) { return fused_value(rules.chain, tensor, i); }, [&] { return inputs_[kC].values[i]; },
           [&](int output, expected::Bounded result) { results[output].push_back(result); });
     }
     return results;
   }
 
  private:
+  bool cuts_rows() const { return p_.gemm() && p_.gemm()->group_axis == GroupAxis::m; }
+
+  double fused_value(const Chain& chain, int tensor, size_t index) const {
+    if (cuts_rows() && chain.tensors[tensor].per == Per::column) {
+      const i64 n = p_.gemm()->n, group = std::ranges::upper_bound(bounds_, i64(index) / n) - bounds_.begin() - 1;
+      index = group * n + index % n;
+    }
+    return inputs_[kFirstFused + tensor].values[index];
+  }
+
   expected::Bounded summed(const expected::Rules& rules, const Sum& sum) const {
     if (!p_.pool()) return rules.sum(sum.value, sum.magnitudes);
     if (p_.pool()->is_gradient)
@@ -112,12 +128,40 @@ class Reference {
     return norm_rules_.gradient(inputs_[kSecond].values[index], weight * first.values[index], set);
   }
 
+  static void unpack_nibbles(Array<double>& b) {
+    Array<double> bytes = b;
+    b.extents[3] *= 2;
+    b.values.resize(2 * b.values.size());
+    for_each_point({b.extents[0], b.extents[3], b.extents[4]}, [&](const Point& at) {
+      const auto [batch, k, j] = at;
+      b.row(batch, {0, 0, k})[j] = int(bytes.row(batch, {0, 0, nibble_of(k) / 2})[j]) >> nibble_of(k) % 2 * 4 & 15;
+    });
+  }
+
+  /// Beside 16-bit activations a weight has a zero point too, and is rounded to their type.
+  void apply_scales(Array<double>& values, Array<double>& scales, const ScaleBlock& block, bool is_a) const {
+    const auto rounded = [&](double v) { return from_bits(p_.dtype, to_bits(p_.dtype, v)); };
+    for_each_point({values.extents[0], values.extents[3], values.extents[4]}, [&](const Point& at) {
+      const i64 outer = at[is_a ? 1 : 2], k = at[is_a ? 2 : 1];
+      const double* scale = scales.row(at[0], {0, k / block.k, outer / block.outer});
+      double& v = values.row(at[0], {0, 0, at[1]})[at[2]];
+      v = is_half(p_.dtype) ? rounded(rounded(v - scale[1]) * scale[0]) : v * scale[0];
+    });
+  }
+
   void gemm(const Gemm& op) {
-    for (i64 batch = 0; batch < op.batch; ++batch) {
-      for (i64 i = 0; i < op.m; ++i) {
-        Sum* d = sums_.row(batch, {0, 0, i});
-        for (i64 k = 0; k < op.k; ++k) {
-          const double a = inputs_[kFirst].row(batch, {0, 0, i})[k], *b = inputs_[kSecond].row(batch, {0, 0, k});
+    if (op.b_type == Type::u4) unpack_nibbles(inputs_[kSecond]);
+    if (op.a_block) apply_scales(inputs_[kFirst], inputs_[kScaleA], op.a_block, true);
+    if (op.b_block) apply_scales(inputs_[kSecond], inputs_[kScaleB], op.b_block, false);
+    for (i64 batch = 0; batch < (op.is_grouped() ? op.groups : op.batch); ++batch) {
+      const auto range = [&](GroupAxis axis, i64 size) {
+        return op.group_axis == axis ? std::pair{bounds_[batch], bounds_[batch + 1]} : std::pair{0L, size};
+      };
+      const auto row = [&](auto& array, i64 index) { return array.row(array.extents[0] > 1 ? batch : 0, {0, 0, index}); };
+      for (auto [i, rows_end] = range(GroupAxis::m, op.m); i < rows_end; ++i) {
+        Sum* d = row(sums_, i);
+        for (auto [k, terms_end] = range(GroupAxis::k, op.k); k < terms_end; ++k) {
+          const double a = row(inputs_[kFirst], i)[k], *b = row(inputs_[kSecond], k);
           for (i64 j = 0; j < op.n; ++j) d[j].add(a * b[j]);
         }
       }
@@ -201,6 +245,7 @@ class Reference {
   const Problem& p_;
   std::array<Array<double>, kSlots> inputs_;
   Array<Sum> sums_;
+  std::vector<i64> bounds_;  ///< of a grouped GEMM
   std::vector<expected::SetStatistics> statistics_;
   expected::NormRules norm_rules_;
 };
@@ -213,7 +258,9 @@ Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, const 
   Edges edges(device, queue, problem);
   for (size_t i = 0; i < results.size(); ++i)
     upload_edges(queue, edges, edges.low.operands()[i],
-                 [&](size_t index, int side) { return rules.edge(results[i][index], side); });
+                 [&](size_t index, int side) {
+                   return index < results[i].size() ? rules.edge(results[i][index], side) : ~0UL;  // which is poison
+                 });
   return edges;
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "abi/measure.hpp"
 #include "measure/reference.hpp"
 #include "measure/statistics.hpp"
@@ -40,7 +42,74 @@ void describe(measure::ReferenceArguments& args, const Norm& op) {
   std::ranges::copy(op.shared_extents(), args.box);
 }
 
+/// Makes `tensor` stand for the true values of A or B, which lie in what it returns.
+Buffer expand(Device& device, Queue& queue, const Problem& p, const OperandSet& inputs, bool is_a, measure::Tensor& tensor) {
+  const Gemm& op = *p.gemm();
+  const Operand& stored = *find_operand(inputs.operands(), is_a ? kFirst : kSecond);
+  const int outer = is_a ? 3 : 4, depth = is_a ? 4 : 3;
+  measure::ExpandArguments args{.from = {tensor.address, {stored.steps[0], stored.steps[outer], stored.steps[depth]}},
+                                .type = is_a ? p.dtype : p.b_type(),
+                                .batch = stored.extents[0],
+                                .outer = stored.extents[outer],
+                                .k = op.k};
+  if (const Operand* scales = find_operand(inputs.operands(), is_a ? kScaleA : kScaleB)) {
+    args.scales = {inputs.addresses()[scales->slot], {scales->steps[0], scales->steps[3], scales->steps[2]}};
+    args.scale_type = scales->type;
+    args.outer_block = (is_a ? op.a_block : op.b_block).outer;
+    args.k_block = (is_a ? op.a_block : op.b_block).k;
+  }
+  const i64 count = args.batch * args.outer * args.k;
+  Buffer values(device, std::max(count, 1L) * sizeof(float));
+  args.to = values.address();
+  const std::array regions{inputs.region(), values.region()};
+  device.launch({*device.kernel(expand_source()), measuring_grid(device, count), &args, regions, queue.stream()});
+  tensor = {args.to, {args.batch > 1 ? args.outer * args.k : 0}};
+  tensor.strides[outer] = args.k;
+  tensor.strides[depth] = 1;
+  return values;
+}
+
+/// The plain product that one group is.
+measure::ReferenceArguments of_group(measure::ReferenceArguments args, const Problem& p, i64 group, i64 start, i64 end) {
+  const bool cuts_rows = p.gemm()->group_axis == GroupAxis::m;
+  const auto move = [&](measure::Tensor& tensor, Type type, int axis) {
+    tensor.address += (group * tensor.strides[0] + (axis < 0 ? 0 : start * tensor.strides[axis])) * bytes_of(type);
+  };
+  const int rows = cuts_rows ? 3 : -1;
+  move(args.first, reference_input(p), cuts_rows ? 3 : 4);
+  move(args.second, reference_input(p), cuts_rows ? -1 : 3);
+  move(args.c, p.out, rows);
+  for (int i = 0; i < args.rules.chain.tensor_count; ++i) move(args.fused[i], args.rules.chain.tensors[i].type, rows);
+  for (measure::Tensor& edge : args.low) move(edge, p.out, rows);
+  for (measure::Tensor& edge : args.high) move(edge, p.out, rows);
+  args.shape[0] = 1;
+  (cuts_rows ? args.shape[3] : args.depth) = end - start;
+  return args;
+}
+
 }  // namespace
+
+Type reference_input(const Problem& problem) {
+  return problem.gemm() && problem.gemm()->is_quantised() ? Type::f32 : problem.dtype;
+}
+
+KernelSource expand_source() {
+  return {"expand",
+          "#include \"measure/expand.cuh\"\n"
+          "namespace ws::measure {\n"
+          "WS_KERNEL(expand, ExpandArguments, kThreads, 1) { run(arguments); }\n"
+          "}\n"};
+}
+
+std::vector<i64> group_bounds(Queue& queue, const Gemm& op, const OperandSet& inputs) {
+  const std::string bytes = queue.download(inputs.addresses()[kOffsets], op.groups * sizeof(int));
+  std::vector<int> offsets(op.groups);
+  std::memcpy(offsets.data(), bytes.data(), bytes.size());
+  std::vector<i64> bounds{0};
+  for (const i64 offset : offsets)
+    bounds.push_back(std::clamp(offset, bounds.back(), op.group_axis == GroupAxis::m ? op.m : op.k));
+  return bounds;
+}
 
 KernelSource reference_source(Type input) {
   return {
@@ -61,7 +130,7 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
   std::copy(outputs[0].extents.begin(), outputs[0].extents.end(), args.shape);
   for (const Operand& operand : inputs.operands()) {
     const Slot slot = operand.slot;
-    if (operand.is_output || slot == kMoments) continue;
+    if (operand.is_output || slot == kMoments || slot >= kScaleA) continue;
     (slot == kFirst        ? args.first
      : slot == kSecond     ? args.second
      : slot == kC          ? args.c
@@ -81,9 +150,21 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
     args.statistics = statistics.address();
     regions.push_back(statistics.region());
   }
-  device.launch({*device.kernel(reference_source(p.dtype)), measuring_grid(device, outputs[0].elements()), &args,
-                 regions, queue.stream()});
-  if (p.norm()) queue.wait();  // before the statistics are freed
+  std::vector<Buffer> expanded;
+  for (measure::Tensor* tensor : {&args.first, &args.second})
+    if (reference_input(p) != p.dtype)
+      regions.push_back(expanded.emplace_back(expand(device, queue, p, inputs, tensor == &args.first, *tensor)).region());
+  const auto launch = [&](measure::ReferenceArguments part) {
+    device.launch({*device.kernel(reference_source(reference_input(p))), measuring_grid(device, outputs[0].elements()),
+                   &part, regions, queue.stream()});
+  };
+  if (p.gemm() && p.gemm()->is_grouped()) {
+    const std::vector<i64> bounds = group_bounds(queue, *p.gemm(), inputs);
+    for (i64 group = 0; group < p.gemm()->groups; ++group) launch(of_group(args, p, group, bounds[group], bounds[group + 1]));
+  } else {
+    launch(args);
+  }
+  if (p.norm() || !expanded.empty()) queue.wait();  // before the buffers are freed
   return edges;
 }
 

@@ -81,9 +81,10 @@ std::vector<float> Model::corrections(std::span<const std::vector<float>> rows) 
 }
 
 void Model::rank(const Problem& problem, const Target& target, std::vector<Candidate>& candidates) const {
-  // No model has seen Winograd's kernels. Their costs are fitted against the cheapest other's, and follow its
+  if (problem.is_quantised_or_grouped()) return;  // no model has seen them
+  // Nor Winograd's kernels, or swapped ones. Their costs are fitted against the cheapest other's, and follow its
   // correction.
-  const auto is_direct = [](const Candidate& candidate) { return !candidate.knobs.has("winograd"); };
+  const auto is_direct = [](const Candidate& candidate) { return !candidate.knobs.has("winograd") && !candidate.knobs.has("swap"); };
   const auto best = std::ranges::find_if(candidates, is_direct);
   if (best == candidates.end()) return;
   const double best_us = best->estimate.us;

@@ -27,6 +27,7 @@ struct KnobInfo {
 /// In the order in which names list them.
 constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"load", "halo", Scope::kernel, kLoaderNames},
+    {"swap", "1"},
     {"tile", "128x128x64"},
     {"patch", "8x16", Scope::fitted},
     {"warps", "2x2x1"},

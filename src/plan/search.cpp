@@ -26,6 +26,20 @@ std::span<const Strategy* const> all_rewrites() {
   return all;
 }
 
+/// Each of these families adds a sum's terms in one order, whatever its tile, so long as it does not split the sum. A
+/// batch-invariant problem keeps to the first that takes one row or image of it, so that nothing else decides.
+const KernelFamily* invariant_family(const Request& request, const Planner& planner) {
+  Request one{request.problem, request.target};
+  (one.problem.gemm() ? one.problem.gemm()->m : one.problem.conv()->n) = 1;
+  // Hopper's kernel reads an upsampled image from the workspace, which holds only so large a batch.
+  const auto upsamples = [](const WindowAxis& axis) { return axis.upsample > 1; };
+  const bool is_upsampled = one.problem.conv() && std::ranges::any_of(one.problem.conv()->axes, upsamples);
+  for (const KernelFamily* family : {&stem_family(), &depthwise_family(), &hopper_family(), &mma_family()})
+    if (!(is_upsampled && family == &hopper_family()) && !family->enumerate(one, planner).candidates.empty())
+      return family;
+  return &simt_family();
+}
+
 void check_family(const std::string& name) {
   std::vector<std::string_view> names;
   for (const KernelFamily* family : all_families())
@@ -41,7 +55,10 @@ Proposal Planner::below(const Request& request) const {
 
 Proposal Planner::kernels(const Request& request) const {
   Proposal all;
+  const KernelFamily* only = request.problem.invariant ? invariant_family(request, *this) : nullptr;
+  if (only != nullptr) all.refusals.push_back(fmt::format("all but {}: invariant=1 keeps to one family", only->name()));
   for (const KernelFamily* family : all_families()) {
+    if (only != nullptr && family != only) continue;
     if (!request.pin.family().empty() && request.pin.family() != family->name()) continue;
     Proposal own = family->enumerate(request, *this);
     std::ranges::move(own.candidates, std::back_inserter(all.candidates));
@@ -62,7 +79,9 @@ Proposal enumerate(const Request& request) {
   const bool is_empty = find_operand(all_operands(request.problem), kOut)->elements() == 0;
   if (!family.empty() && !(is_empty && family == kNoKernel)) check_family(family);
   if (is_empty) return {.candidates = {Candidate{.knobs = Pin::of_family(kNoKernel)}}};
-  return Planner(all_rewrites()).below(request);
+  // Whether the other rewrites are offered depends on the batch.
+  const std::array only_phases{&phases_rewrite()};
+  return Planner(request.problem.invariant ? only_phases : all_rewrites()).below(request);
 }
 
 Proposal propose(const Request& request) {

@@ -20,10 +20,10 @@ Operand make_operand(const Problem& p, Slot slot, Type type, std::string name, c
   return operand;
 }
 
-TensorForm form_for(Per per, const TensorForm& result) {
+TensorForm form_for(const Problem& problem, Per per, const TensorForm& result) {
+  if (problem.gemm() && (per == Per::row || per == Per::column)) return problem.gemm()->vector_form(per == Per::row);
   switch (per) {
     case Per::column: return result.stored_as({4});
-    case Per::row: return result.stored_as({3});
     case Per::result: return result.stored_as({});
     default: return result;
   }
@@ -82,13 +82,13 @@ std::vector<Operand> all_operands(const Problem& problem) {
   };
 
   add(kFirst, input, forms.first.name, forms.first);
-  if (!forms.second.name.empty()) add(kSecond, input, forms.second.name, forms.second);
+  if (!forms.second.name.empty()) add(kSecond, storage_of(problem.b_type()), forms.second.name, forms.second);
   add(kOut, problem.out, forms.result.name, forms.result).is_output = true;
   if (problem.has_epilogue()) add(kC, problem.out, "c", forms.result);
   int slot = kFirstFused;
   for (const StepOperand& fused : operands_of(problem.epilogue)) {
     const StepInfo& step = *fused.info;
-    Operand& operand = add(Slot(slot++), problem.type_of(step), fused.name(), form_for(step.per, forms.result));
+    Operand& operand = add(Slot(slot++), problem.type_of(step), fused.name(), form_for(problem, step.per, forms.result));
     operand.per = step.per;
     operand.is_output = step.code == OpCode::store;
   }
@@ -106,6 +106,12 @@ std::vector<Operand> all_operands(const Problem& problem) {
       operand.per = Per::column;
       operand.is_output = slot != kNormWeight;
     }
+  }
+  if (const Gemm* gemm = problem.gemm()) {
+    const bool with_zeros = is_half(problem.dtype);
+    if (gemm->a_block) add(kScaleA, Type::f32, "a_scale", gemm->scale_form(true, false));
+    if (gemm->b_block) add(kScaleB, with_zeros ? input : Type::f32, "b_scale", gemm->scale_form(false, with_zeros));
+    if (gemm->is_grouped()) add(kOffsets, Type::s32, "offsets", TensorForm{"", {gemm->groups, 1, 1, 1, 1}}.stored_as({0}));
   }
   return operands;
 }

@@ -19,7 +19,10 @@ enum Slot : int {
   kNormWeight,
   kNormWeightGradient,
   kNormBiasGradient,
-  kWorkspace = kNormBiasGradient + 4,
+  kScaleA,
+  kScaleB,
+  kOffsets,
+  kWorkspace,
   kSlots
 };
 

@@ -73,6 +73,7 @@ Problem parse(std::string_view name, std::string_view dtype, const KeyValues& gi
   if (const auto* text = keys.find("vectors")) read_vector_type(p, *text);
   if (const auto* text = keys.find("align")) p.align = int(parse_integer("align", *text, 1, kMaxSize));
   p.fast_math = keys.word("math", {"exact", "fast"}) == 1;
+  p.invariant = keys.word("invariant", {"0", "1"}) == 1;
   validate(p);
   read_strides(p, given);
   validate(p);

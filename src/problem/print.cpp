@@ -17,6 +17,7 @@ std::string print(const Problem& p, bool numbers) {
   keys.add_unless(p.epilogue.empty(), "epilogue", to_text(p.epilogue, numbers));
   keys.add_unless(!p.f32_vectors, "vectors", "f32");
   keys.add_unless(!p.fast_math, "math", "fast");
+  keys.add_unless(!p.invariant, "invariant", 1);
   for (const Operand& operand : all_operands(p))
     if (p.strides.contains(operand.name)) keys.add("strides_" + operand.name, format_integers(operand.strides));
   keys.add_unless(p.align == 16, "align", p.align);

@@ -16,10 +16,17 @@ double Problem::flops() const {
   return std::visit([](const auto& each) { return each.flops(); }, op);
 }
 
+Type Problem::summed_as() const {
+  if (!is_integer(dtype) || !gemm()) return dtype;
+  // Like fp8's, the sums of scaled blocks of integers are added up in f32.
+  if (gemm()->a_block || gemm()->b_block) return Type::e4m3;
+  return b_type() == Type::u8 ? Type::u8 : dtype;
+}
+
 Type Problem::default_out() const {
   if (!multiplies()) return storage_of(dtype);
-  if (is_integer(dtype)) return Type::s32;
-  return is_fp8(dtype) ? Type::bf16 : storage_of(dtype);
+  if (is_integer(summed_as())) return Type::s32;
+  return is_fp8(summed_as()) ? Type::bf16 : storage_of(dtype);
 }
 
 Type Problem::type_of(const StepInfo& step) const {

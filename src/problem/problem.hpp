@@ -28,6 +28,7 @@ struct Problem {
   /// By the operand's name, in the order of its stored shape. An operand that is not here is packed.
   std::map<std::string, std::vector<i64>, std::less<>> strides;
   int align = 16;
+  bool invariant = false;  ///< a row's bits, or an image's, depend on no other
 
   /// Null for a problem of another operation.
   const Gemm* gemm() const { return std::get_if<Gemm>(&op); }
@@ -45,6 +46,11 @@ struct Problem {
   bool multiplies() const { return gemm() || conv(); }
   /// All but forward pooling have `c` and steps.
   bool has_epilogue() const { return !pool() || pool()->is_gradient; }
+  /// Whether A and B are anything but two whole tensors of one type.
+  bool is_quantised_or_grouped() const { return gemm() && !gemm()->is_plain(); }
+  Type b_type() const { return gemm() ? gemm()->b_type.value_or(dtype) : dtype; }
+  /// The type of inputs whose sums are kept as this problem's are.
+  Type summed_as() const;
   /// fprop for all but a convolution's gradients.
   Kind kind() const { return conv() ? conv()->kind : Kind::fprop; }
 

@@ -44,6 +44,8 @@ void check_epilogue(const Problem& p) {
 }
 
 void check_moments(const Problem& p) {
+  if (p.ends_in_moments() && p.is_quantised_or_grouped())
+    throw bad_input("a quantised or grouped gemm does not take the step {}", p.epilogue.back().info->name);
   const auto steps = std::ranges::count(p.epilogue, OpCode::moments, [](const auto& step) { return step.info->code; });
   const bool has_key = p.norm() && p.norm()->moments != Norm::Moments::none;
   if (steps > int(p.ends_in_moments()))
@@ -92,6 +94,26 @@ void check_operand(const Problem& p, const Operand& operand) {
     throw bad_input("align={} is less than one element of {}. Use at least {}.", p.align, name, bytes_of(operand.type));
 }
 
+/// Kernels take the offsets, the bytes of 4-bit weights, and a scale with its zero point as runs.
+void check_runs(const Problem& p, const Operand& operand) {
+  const bool are_pairs = operand.slot == kScaleB && is_half(operand.type);
+  if (!are_pairs && operand.slot != kOffsets && !(operand.slot == kSecond && p.b_type() == Type::u4)) return;
+  if (operand.elements() == 0) return;
+  for (size_t i = 0; i < operand.shape.size(); ++i) {
+    const i64 stride = operand.strides[i];
+    if (operand.shape[i] > 1 && (i + 1 == operand.shape.size() ? stride != 1 : are_pairs && stride % 2 != 0))
+      throw bad_input("{} must be contiguous along its last axis{}; its strides are {}", operand.name,
+                      are_pairs ? ", with even strides along the others" : "", format_integers(operand.strides));
+  }
+}
+
+void check_invariance(const Problem& p) {
+  if (!p.invariant) return;
+  if (!p.multiplies()) throw bad_input("batch invariance is for gemm and conv, not {}", p.name());
+  if (p.kind() == Kind::wgrad) throw bad_input("kind=wgrad sums over the batch, so it cannot be batch invariant");
+  if (p.ends_in_moments()) throw bad_input("moments are not batch invariant. Remove the step, or invariant=1.");
+}
+
 /// An axis of one element never moves, so its stride must not make two problems differ.
 std::vector<i64> canonical_strides(const Operand& operand) {
   std::vector<i64> strides = operand.strides;
@@ -104,6 +126,8 @@ std::vector<i64> canonical_strides(const Operand& operand) {
 
 void validate(Problem& problem) {
   if (problem.dtype == Type::s32) throw bad_input("s32 is only an output type. Integer inputs are s8 or u8.");
+  if (problem.dtype == Type::u4 || problem.out == Type::u4)
+    throw bad_input("u4 is only for a gemm's weights, as in: gemm f16 m=1 n=64 k=64 layout=nt b_type=u4");
   if (problem.out != storage_of(problem.out))
     throw bad_input("out={} is stored as f32: use out=f32", name_of(problem.out));
   if (problem.align < 1 || !std::has_single_bit(unsigned(problem.align)))
@@ -115,6 +139,11 @@ void validate(Problem& problem) {
   if (problem.pool() && problem.pool()->is_gradient &&
       (bytes_of(problem.dtype) == 1 || problem.dtype != storage_of(problem.dtype)))
     throw bad_input("pooling's gradient takes f16, bf16, f32 or f64, not {}", name_of(problem.dtype));
+  if (Gemm* gemm = problem.gemm()) {
+    if (gemm->b_type == problem.dtype) gemm->b_type.reset();
+    gemm->check_types(problem.dtype);
+  }
+  check_invariance(problem);
   check_epilogue(problem);
   check_derivatives(problem);
   check_moments(problem);
@@ -123,6 +152,7 @@ void validate(Problem& problem) {
   problem.strides.clear();
   for (const Operand& operand : operands) {
     check_operand(problem, operand);
+    check_runs(problem, operand);
     if (std::vector<i64> strides = canonical_strides(operand); !strides.empty())
       problem.strides[operand.name] = std::move(strides);
   }

@@ -15,6 +15,14 @@ size_t workspace_bytes(const ImplicitGemm& gemm, i64 slices, bool two_passes) {
   return gemm.packed_bytes + (two_passes ? gemm.partial_bytes(slices) : 0);
 }
 
+Refusal refuse_slices(const Request& request, const ImplicitGemm& gemm, i64 slices, bool two_passes) {
+  if (gemm.group_axis != GroupAxis::none && (slices > 1 || two_passes))
+    return "a grouped gemm takes split=1, in one pass";
+  if (request.problem.invariant && !gemm.wide && (slices > 1 || two_passes))
+    return "invariant=1 takes split=1, in one pass";
+  return std::nullopt;
+}
+
 /// The count that is left once the steps are dealt out evenly, with no slice empty.
 i64 even_slices(i64 steps, i64 slices) { return steps == 0 ? 1 : ceil_div(steps, ceil_div(steps, slices)); }
 
@@ -66,6 +74,7 @@ std::vector<int> split_choices(const Request& request, const ImplicitGemm& gemm,
   std::vector<int> counts{1};
   const i64 multiprocessors = request.target.multiprocessors;
   for (const i64 share : shares) {
+    if (refuse_slices(request, gemm, 2, false)) break;
     const i64 slices = even_slices(steps, std::max(1L, std::min(share * multiprocessors / tiles, steps / kLeastSteps)));
     if (tiles < std::max(share / 2, 1L) * multiprocessors && slices > counts.back() &&
         gemm.partial_bytes(slices) <= kSpareBytes)
@@ -84,6 +93,7 @@ Refusal refuse_overflow(const ImplicitGemm& gemm, i64 steps, i64 tile_k, i64 sli
 
 Refusal refuse_split(const Request& request, const ImplicitGemm& gemm, i64 tiles, i64 steps, i64 slices,
                      bool two_passes) {
+  if (Refusal refusal = refuse_slices(request, gemm, slices, two_passes)) return refusal;
   if (double(tiles) * double(slices) > double(kMaxIndex))
     return fmt::format("{} tiles in {} slices are more than a launch can hold", tiles, slices);
   if (even_slices(steps, slices) != slices)

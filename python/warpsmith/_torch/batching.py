@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .._dispatch import EXTENTS
-from .._operations import Gradient, Matmul, Norm, PoolGradient
+from .._operations import Gradient, Matmul, Norm, PoolGradient, Product
 from .operators import Call, apply
 
 
@@ -66,7 +66,7 @@ def batched(call: Call, axes: dict[str, int], size: int) -> Tensor:
     sample.result_shape()  # which refuses shapes that only fit with the new axis
     if isinstance(operation, PoolGradient):
         return _batched_pool_gradient(call, operation, axes, size)
-    if all(EXTENTS.get(role) not in ("rows", "full") for role in tensors):
+    if not isinstance(operation, Product) and all(EXTENTS.get(role) not in ("rows", "full") for role in tensors):
         if isinstance(operation, Matmul) and axes.keys() <= {"first", "second"}:
             return _batched_matmul(call, operation.linear, axes)
         if axes.keys() == {"first"} and _keeps_images_apart(sample):

@@ -5,6 +5,7 @@ pass the call down. `torch.library.register_autograd` has neither that nor a for
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from torch.autograd import forward_ad
 
 from .. import _devices
 from .._dispatch import Settings
-from .._operations import Matmul, Norm, Operation, Pool, PoolGradient
+from .._operations import Matmul, Norm, Operation, Pool, PoolGradient, Product
 from . import gradients
 from .autocast import without_autocast
 from .operators import Call, apply
@@ -31,6 +32,14 @@ def _widened(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(torch.bfloat16 if dtype.itemsize == 1 else dtype)
 
 
+def _require_derivatives(roles: Iterable[str], first: Tensor, second: Tensor) -> None:
+    if set(roles) != {"first", "second", "offsets"} or first.dtype != second.dtype:
+        raise NotImplementedError(
+            "a quantised product has no derivatives, nor has a grouped one with a bias or another operand. "
+            "Use torch.no_grad(), or apply those steps to the result of grouped_matmul."
+        )
+
+
 class _Recorded(torch.autograd.Function):
     """Takes a bare call, the same without its tangents, whether forward mode is on, and the latter's tensors."""
 
@@ -45,18 +54,19 @@ class _Recorded(torch.autograd.Function):
         )
         ctx.bias_dtype = given["bias"].dtype if "bias" in given else None
         # With their tangents, which the gradient's own tangent needs.
-        ctx.save_for_backward(given["first"], given.get("second"))
+        ctx.save_for_backward(given["first"], given.get("second"), given.get("offsets"))
         # A Function turns both modes off, but the transforms below this one need them.
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(forward_mode):
             return _below(primal)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        operation, (first, second) = ctx.operation, ctx.saved_tensors
+        operation, (first, second, offsets) = ctx.operation, ctx.saved_tensors
         needs = dict(zip(ctx.roles, ctx.needs_input_grad[3:], strict=True))
 
         def run(operation: Operation, a: Tensor, b: Tensor, channels_last: bool = False) -> Tensor:
             tensors = {"first": _widened(a, first.dtype), "second": _widened(b, first.dtype)}
+            tensors |= {} if offsets is None else {"offsets": offsets}
             return apply(Call(operation, tensors, ctx.settings._replace(channels_last=channels_last)))
 
         found: dict[str, Tensor] = {}
@@ -68,6 +78,9 @@ class _Recorded(torch.autograd.Function):
                 found["first"] = gradients.pooled_again(operation.pool, second, grad, ctx.settings)
             elif isinstance(operation, Norm):
                 found["first"] = gradients.through_norm(operation, first, grad) * ctx.settings.epilogue.alpha
+            elif isinstance(operation, Product):
+                _require_derivatives(ctx.roles, first, second)
+                found = gradients.grouped_gradients(operation, first, second, grad, run, needs)
             elif isinstance(operation, Matmul):
                 found = gradients.matmul_gradients(operation.linear, first, second, grad, run, needs)
             else:
@@ -82,6 +95,9 @@ def _tangent(primal: Call, tangents: dict[str, Tensor], value: Tensor) -> Tensor
     dtype = tensors["first"].dtype
     inputs = {role: _widened(tensors[role], dtype) for role in ("first", "second") if role in tensors}
     moved = {role: _widened(tangents[role], dtype) for role in inputs if role in tangents}
+    if isinstance(operation, Product):
+        _require_derivatives(tensors, tensors["first"], tensors["second"])
+        inputs["offsets"] = tensors["offsets"]
     if isinstance(operation, Pool) and operation.maximum:
         picked = gradients.at_maxima(operation, inputs["first"], moved["first"])
         return (picked * settings.epilogue.alpha).to(value.dtype)
@@ -110,7 +126,9 @@ def differentiable(call: Call) -> Tensor:
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors.values())
     if not (records or tangents) or not call.result_dtype().is_floating_point:
         return _below(call)
-    if not is_bare(call):
+    # A product with operands that have no derivatives stays whole, and says so only if one is asked for.
+    stays_whole = isinstance(call.operation, Product) and call.tensors.keys() != {"first", "second", "offsets"}
+    if not (is_bare(call) or stays_whole):
         return unfused(call)
 
     primal = call._replace(tensors=primals)

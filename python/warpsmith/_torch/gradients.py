@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._dispatch import Settings
-from .._operations import Conv, ConvTranspose, Gradient, Matmul, Norm, Operation, Pool, PoolGradient
+from .._operations import Conv, ConvTranspose, Gradient, Matmul, Norm, Operation, Pool, PoolGradient, Product
 from .._shapes import is_channels_last
 from .operators import Call, apply
 
@@ -33,6 +33,18 @@ def matmul_gradients(
             run(Matmul(False), grad.mT, left) if linear else run(Matmul(False), left.mT, grad).sum_to_size(right.shape)
         )
         gradients["second"] = product.reshape(b.shape)
+    return gradients
+
+
+def grouped_gradients(
+    product: Product, a: Tensor, b: Tensor, grad: Tensor, run: Callable[..., Tensor], needs: Mapping[str, bool]
+) -> dict[str, Tensor]:
+    gradients = {}
+    if needs["first"]:
+        gradients["first"] = run(product, grad, b.mT) if b.ndim == 3 else run(product, b, grad.mT).mT
+    if needs["second"]:
+        is_weight = b.ndim == 3 and b.stride(1) == 1  # stored as [groups, n, k], as its gradient then is
+        gradients["second"] = run(product, grad.mT, a).mT if is_weight else run(product, a.mT, grad)
     return gradients
 
 

@@ -23,6 +23,7 @@ from .._operations import (
     Operation,
     Pool,
     PoolGradient,
+    Product,
     follows_channels_last,
 )
 from .._shapes import Shape, per_axis
@@ -35,7 +36,7 @@ _SHARED = (
 )
 _OWN = 15
 """Where an operator's own arguments start."""
-_FURTHER = 'Tensor[]? operands=None, str operand_names=""'
+_FURTHER = 'bool batch_invariant=False, Tensor[]? operands=None, str operand_names=""'
 
 
 class Call(NamedTuple):
@@ -108,6 +109,7 @@ def _pool_arguments(pool: Pool) -> tuple[Any, ...]:
 _POOL = "bool maximum, int[] window, int[] stride, int[] padding, int[] dilation, bool ceil, bool zeros, int? divisor"
 KINDS = {
     "matmul": _Kind("bool linear", Matmul, Matmul, tuple),
+    "product": _Kind("bool linear, bool nibbles, int[] a_block, int[] b_block, SymInt groups", Product, Product, tuple),
     "conv": _Kind(
         "int[] stride, int[] padding, int[] dilation, int groups, int[] upsample, int[]? padding_after=None",
         Conv,
@@ -143,7 +145,7 @@ def schema(name: str) -> str:
 
 def completed(name: str, arguments: Sequence[Any]) -> list[Any]:
     """The dispatcher drops the last arguments where they have their defaults, which all come to None."""
-    count = _OWN + KINDS[name].schema.count(",") + 3
+    count = _OWN + KINDS[name].schema.count(",") + 4
     return [*arguments, *[None] * (count - len(arguments))]
 
 
@@ -159,10 +161,9 @@ def by_role(arguments: Sequence[Any], names: str | None) -> dict[str, Any]:
 def unpack(name: str, arguments: Sequence[Any]) -> Call:
     arguments = completed(name, arguments)
     dtype, last, kernel, cap, device = arguments[10:_OWN]
-    settings = _dispatch.Settings(
-        Epilogue(*arguments[6:10]), None if dtype is None else type_name(dtype), last, kernel, cap, device or None
-    )
-    own = [tuple(value) if isinstance(value, list) else value for value in arguments[_OWN:-2]]
+    epilogue, out_dtype = Epilogue(*arguments[6:10]), None if dtype is None else type_name(dtype)
+    settings = _dispatch.Settings(epilogue, out_dtype, last, kernel, cap, device or None, bool(arguments[-3]))
+    own = [tuple(value) if isinstance(value, list) else value for value in arguments[_OWN:-3]]
     return Call(KINDS[name].build(*own), by_role(arguments, arguments[-1]), settings)
 
 
@@ -180,6 +181,8 @@ def pack(call: Call) -> tuple[Any, tuple[Any, ...]]:
     )
     arguments = (*[tensors.get(role) for role in ROLES], *shared, *KINDS[name].arguments(operation))
     further = [role for role in tensors if role not in ROLES]
+    if further or settings.batch_invariant:
+        arguments = (*arguments, settings.batch_invariant)
     if further:
         arguments = (*arguments, [tensors[role] for role in further], " ".join(further))
     return getattr(torch.ops.warpsmith, name).default, arguments

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._compile import _disable_dynamo
 
 from .. import _dispatch
+from .._operations import Product
 from .._shapes import dense_strides
 from . import autocast, operators
 from .batching import batched
@@ -29,9 +30,10 @@ def _fake(call: Call) -> Tensor:
 
 
 def _autocast(call: Call) -> Tensor:
-    tensors, settings = autocast.autocast(call.tensors, call.settings)
+    if not isinstance(call.operation, Product):  # whose types are chosen with care, as for PyTorch's own
+        call = Call(call.operation, *autocast.autocast(call.tensors, call.settings))
     with autocast.without_autocast():
-        return operators.apply(Call(call.operation, tensors, settings))
+        return operators.apply(call)
 
 
 def _define(name: str) -> None:

@@ -65,9 +65,9 @@ def _step(call: Call, value: Tensor, name: str, numbers: list[float]) -> Tensor:
 def unfused(call: Call) -> Tensor:
     operation, tensors, settings = call
     steps = _core.parse_steps(settings.epilogue.steps)
-    if unused := tensors.keys() - {"first", "second", *(name for name, _ in steps)}:
+    if unused := tensors.keys() - {"first", "second", "offsets", *(name for name, _ in steps)}:
         raise InputError(f"the epilogue has a {unused.pop()} tensor that no step uses")
-    fused: dict[str, Tensor] = {role: tensors[role] for role in ("first", "second") if role in tensors}
+    fused: dict[str, Tensor] = {role: tensors[role] for role in ("first", "second", "offsets") if role in tensors}
     for axis, factor in enumerate(reversed(_upsampling(call))):
         fused["first"] = fused["first"].repeat_interleave(factor, -1 - axis) if factor > 1 else fused["first"]
     if isinstance(operation, Conv):

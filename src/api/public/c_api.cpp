@@ -1,4 +1,7 @@
 // The C API, over the C++ one.
+#include <cstring>
+#include <numeric>
+
 #include "support/error.hpp"
 #include "support/text.hpp"
 #include "warpsmith/warpsmith.h"
@@ -17,7 +20,7 @@ struct warpsmith_plan {
 namespace warpsmith {
 namespace {
 
-static_assert(int(DType::s32) == WARPSMITH_S32 && kEmulator == WARPSMITH_EMULATOR);
+static_assert(int(DType::u4) == WARPSMITH_U4 && kEmulator == WARPSMITH_EMULATOR);
 
 using List = std::vector<std::int64_t>;
 
@@ -58,7 +61,7 @@ List list_of(const std::int64_t* values, int count) {
 
 Tensor tensor_of(const warpsmith_tensor* tensor, const char* name) {
   const int rank = enumerator("a tensor's rank", given(tensor, name)->rank, 5);
-  return {const_cast<void*>(tensor->data), enumerator("a tensor's type", tensor->type, DType::s32),
+  return {const_cast<void*>(tensor->data), enumerator("a tensor's type", tensor->type, DType::u4),
           list_of(given(tensor->shape, "a tensor's shape"), rank), list_of(tensor->strides, rank)};
 }
 
@@ -111,6 +114,21 @@ Normalisation normalisation_of(const warpsmith_normalisation& from) {
   return n;
 }
 
+Quantisation quantisation_of(const warpsmith_block_scales* a, const warpsmith_block_scales* b) {
+  Quantisation quantisation;
+  if (a != nullptr) quantisation.a = {tensor_of(&a->tensor, "a_scales"), a->outer, a->k};
+  if (b != nullptr) quantisation.b = {tensor_of(&b->tensor, "b_scales"), b->outer, b->k};
+  return quantisation;
+}
+
+Checkpoint checkpoint_of(const warpsmith_checkpoint& from) {
+  Checkpoint checkpoint{enumerator("format", from.format, WeightFormat::compressed_tensors), from.bits, from.group_size,
+                        tensor_of(from.weights, "weights"), tensor_of(from.scales, "scales")};
+  if (from.zeros != nullptr) checkpoint.zeros = tensor_of(from.zeros, "zeros");
+  if (from.group_index != nullptr) checkpoint.group_index = tensor_of(from.group_index, "group_index");
+  return checkpoint;
+}
+
 std::vector<Argument> arguments_of(const warpsmith_argument* arguments, size_t count) {
   std::vector<Argument> result(count);
   for (size_t i = 0; i < count; ++i)
@@ -150,6 +168,10 @@ warpsmith_status warpsmith_options_set_spare_multiprocessors(warpsmith_options* 
   return guarded([&] { given(options, "options")->options.spare_multiprocessors = count; });
 }
 
+warpsmith_status warpsmith_options_set_batch_invariant(warpsmith_options* options, int invariant) {
+  return guarded([&] { given(options, "options")->options.batch_invariant = invariant != 0; });
+}
+
 warpsmith_status warpsmith_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* d,
                                 const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
   return guarded([&] {
@@ -183,6 +205,32 @@ warpsmith_status warpsmith_norm(const warpsmith_tensor* x, const warpsmith_tenso
   return guarded([&] {
     warpsmith::norm(tensor_of(x, "x"), tensor_of(y, "y"), normalisation_of(*given(normalisation, "normalisation")),
                     epilogue_of(epilogue), stream, options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_quantised_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* d, const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    quantised_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(d, "d"), quantisation_of(a_scales, b_scales), epilogue_of(epilogue), stream, options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_grouped_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* offsets, const warpsmith_tensor* d, const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    grouped_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(offsets, "offsets"), tensor_of(d, "d"), quantisation_of(a_scales, b_scales), epilogue_of(epilogue), stream, options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_pack_weights(const warpsmith_checkpoint* checkpoint, int activations, void* weights, void* scales, int32_t* order) {
+  return guarded([&] {
+    given(weights, "weights");
+    given(scales, "scales");
+    if (given(checkpoint, "checkpoint")->group_index != nullptr) given(order, "order");
+    const PackedWeights packed = pack_weights(checkpoint_of(*checkpoint), enumerator("activations", activations, DType::u4));
+    std::memcpy(weights, packed.weights.data(), packed.weights.size());
+    std::memcpy(scales, packed.scales.data(), packed.scales.size() * sizeof(packed.scales[0]));
+    if (order == nullptr) return;
+    std::iota(order, order + packed.k, 0);
+    std::ranges::copy(packed.order, order);
   });
 }
 

@@ -123,13 +123,31 @@ Views views_of(const ConstTensor& x, const Tensor& y, const Normalisation& n, co
   return views;
 }
 
+/// A quantised or grouped product's arguments.
+struct ProductCall {
+  Views views;
+  ws::ScaleBlock a_block, b_block;
+
+  ProductCall(Views given, const Quantisation& quantisation, const ConstTensor* offsets) : views(std::move(given)) {
+    const auto add = [&](const std::optional<BlockScales>& scales, std::string_view name) {
+      if (scales) views.fused.push_back(view_of(scales->tensor, name));
+      return scales ? ws::ScaleBlock{scales->outer, scales->k} : ws::ScaleBlock();
+    };
+    a_block = add(quantisation.a, "a_scale");
+    b_block = add(quantisation.b, "b_scale");
+    if (offsets != nullptr) views.fused.push_back(view_of(*offsets, "offsets"));
+  }
+
+  ws::Problem describe(const Epilogue& epilogue) const { return describe_product(views, a_block, b_block, epilogue); }
+};
+
 template <class Describe>
 void call(const Views& views, const Signature& operation, Stream stream, const Options& options,
           const Describe& describe) {
   const std::shared_ptr<ws::Device> device = open_device(options);
   const size_t cap = std::min(options.max_workspace, device->memory().cap());
   const Signature signature(operation, views, reinterpret_cast<ws::Address>(device.get()), options.kernel, cap,
-                            ws::planning_epoch(), device->multiprocessors(stream), options.spare_multiprocessors);
+                            ws::planning_epoch(), device->multiprocessors(stream), options.spare_multiprocessors, options.batch_invariant);
   std::shared_ptr<const ws::Plan> plan = cache().find(signature);
   if (!plan) {
     ws::Request request = request_for(describe(), *device, options, stream);
@@ -148,7 +166,29 @@ void call(const Views& views, const Signature& operation, Stream stream, const O
   plan->executable().run(addresses, stream);
 }
 
+void call(const ProductCall& p, const Epilogue& epilogue, Stream stream, const Options& options) {
+  const Signature operation(std::string_view("product"), epilogue.alpha, epilogue.beta, epilogue.steps, p.a_block.outer,
+                            p.a_block.k, p.b_block.outer, p.b_block.k);
+  call(p.views, operation, stream, options, [&] { return p.describe(epilogue); });
+}
+
 }  // namespace
+
+Problem quantised_gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue) {
+  return Internals::wrap(ProductCall(views_of(a, b, d, epilogue), quantisation, nullptr).describe(epilogue));
+}
+
+Problem grouped_gemm_problem(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue) {
+  return Internals::wrap(ProductCall(views_of(a, b, d, epilogue), quantisation, &offsets).describe(epilogue));
+}
+
+void quantised_gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue, Stream stream, const Options& options) {
+  call({views_of(a, b, d, epilogue), quantisation, nullptr}, epilogue, stream, options);
+}
+
+void grouped_gemm(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue, Stream stream, const Options& options) {
+  call({views_of(a, b, d, epilogue), quantisation, &offsets}, epilogue, stream, options);
+}
 
 Problem gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Epilogue& epilogue) {
   return Internals::wrap(describe_gemm(views_of(a, b, d, epilogue), epilogue));

@@ -7,7 +7,7 @@
 
 namespace warpsmith {
 
-static_assert(int(DType::s32) == int(ws::Type::s32) && int(DType::f64) == int(ws::Type::f64));
+static_assert(int(DType::u4) == int(ws::Type::u4) && int(DType::f64) == int(ws::Type::f64));
 
 const char* version() { return ws::kVersion; }
 
@@ -44,6 +44,10 @@ std::shared_ptr<ws::Device> open_device(const Options& options) {
 
 ws::Request request_for(const ws::Problem& problem, ws::Device& device, const Options& options, Stream stream) {
   ws::Request request{problem, device.available(stream, options.spare_multiprocessors), {}, options.max_workspace};
+  if (options.batch_invariant) {
+    request.problem.invariant = true;
+    ws::validate(request.problem);
+  }
   request.pin = ws::compat::pin_for(request, options.kernel);
   return request;
 }
@@ -57,7 +61,7 @@ ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> argum
 Plan::Plan(const Problem& problem, const Options& options) {
   const std::shared_ptr<ws::Device> device = open_device(options);
   const ws::Request request = request_for(Internals::of(problem), *device, options);
-  state_ = std::make_shared<State>(State{problem, ws::make_plan(device, request, options.spare_multiprocessors)});
+  state_ = std::make_shared<State>(State{Internals::wrap(request.problem), ws::make_plan(device, request, options.spare_multiprocessors)});
 }
 
 const Problem& Plan::problem() const { return state_->problem; }

@@ -140,7 +140,10 @@ int alignment_of(const Views& views) {
   return int(bits & -bits);
 }
 
-ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) {
+namespace {
+
+/// `gemm` comes without its sizes and layout.
+ws::Problem describe_matrices(ws::Gemm gemm, const Views& views, const Epilogue& epilogue) {
   const Axes a(*views[ws::kFirst]), b(*views[ws::kSecond]), d(*views[ws::kOut]);
   for (const Axes* axes : {&a, &b, &d})
     if (axes->shape.size() != 2 && axes->shape.size() != 3)
@@ -148,20 +151,35 @@ ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) {
   const auto transposed = [](const Axes& x) {
     return x.is_contiguous(x.shape.size() - 2) && !x.is_contiguous(x.shape.size() - 1);
   };
-  const ws::Gemm gemm{.m = a.shape[a.shape.size() - 2],
-                      .n = b.shape.back(),
-                      .k = a.shape.back(),
-                      .batch = d.shape.size() == 3 ? d.shape[0] : 1,
-                      .a_transposed = transposed(a),
-                      .b_transposed = transposed(b)};
+  gemm.m = a.shape[a.shape.size() - 2];
+  gemm.n = b.shape.back();
+  gemm.k = a.shape.back();
+  gemm.batch = d.shape.size() == 3 && !gemm.is_grouped() ? d.shape[0] : 1;
+  gemm.a_transposed = transposed(a);
+  gemm.b_transposed = transposed(b) || gemm.b_type == ws::Type::u4;
   return finish(start(gemm, views, epilogue), views, [&](Axes& axes, const ws::Operand& operand) {
-    if (axes.shape.size() == 3 && axes.shape[0] == 1)
+    if (axes.shape.size() == operand.shape.size() + 1 && axes.shape[0] == 1)
       axes.shape.erase(axes.shape.begin()), axes.strides.erase(axes.strides.begin());
-    if (axes.shape.size() == 2 && gemm.batch != 1 && !operand.is_output)
-      axes.shape.insert(axes.shape.begin(), gemm.batch), axes.strides.insert(axes.strides.begin(), 0);
+    if (axes.shape.size() + 1 == operand.shape.size() && !operand.is_output)
+      axes.shape.insert(axes.shape.begin(), operand.shape[0]), axes.strides.insert(axes.strides.begin(), 0);
     if ((operand.slot == ws::kFirst && gemm.a_transposed) || (operand.slot == ws::kSecond && gemm.b_transposed))
       axes.move(axes.shape.size() - 2, axes.shape.size() - 1);
   });
+}
+
+}  // namespace
+
+ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) { return describe_matrices({}, views, epilogue); }
+
+ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::ScaleBlock b_block, const Epilogue& epilogue) {
+  ws::Gemm gemm{.a_block = a_block, .b_block = b_block};
+  if (ws::storage_of(ws::Type(views[ws::kFirst]->type)) != ws::Type(views[ws::kSecond]->type)) gemm.b_type = ws::Type(views[ws::kSecond]->type);
+  if (const auto offsets = std::ranges::find(views.fused, "offsets", &View::name); offsets != views.fused.end()) {
+    if (offsets->shape.size() != 1) throw bad_input("offsets must have one axis; its shape is [{}]", fmt::join(offsets->shape, ", "));
+    gemm.groups = offsets->shape[0];
+    gemm.group_axis = views[ws::kOut]->shape.size() == 3 ? ws::GroupAxis::k : ws::GroupAxis::m;
+  }
+  return describe_matrices(gemm, views, epilogue);
 }
 
 ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue) {

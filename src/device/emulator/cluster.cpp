@@ -167,10 +167,10 @@ class Cluster final : public Machine {
     thread().stores.wait(pending, [&](const Box& box) { Tma::end_reads(box, block().shared); });
   }
 
-  void mma(Type type, void* d, const void* a, const void* b) override {
+  void mma(Type type, Type b_type, void* d, const void* a, const void* b) override {
     require_sm(is_fp8(type) ? 89 : type == Type::f16 || is_integer(type) ? 75 : 80, "this type's mma.sync");
     MmaOperands mine{d, a, b};
-    scheduler_.together("mma.sync", mine, [&](const auto& lanes) { multiply(lanes, type); });
+    scheduler_.together("mma.sync", mine, [&](const auto& lanes) { multiply(lanes, type, b_type); });
   }
   void wgmma(const WgmmaRequest& request) override {
     if (sm_ != 90) throw Violation("wgmma needs sm_90, and this is sm_{}", sm_);

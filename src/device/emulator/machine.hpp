@@ -16,11 +16,12 @@ struct BoxRequest {
 };
 
 struct WgmmaRequest {
-  Type type;
+  Type type, b_type;
   int n;
   bool a_along_m, b_along_n, add;
   u64 a, b;
   u32* d;
+  const u32* a_registers = nullptr;  ///< in place of `a`: a fragment of 16-bit values, laid out as for mma.sync
 };
 
 /// Each function acts for the thread that is running, and may switch to another before it returns.
@@ -61,7 +62,7 @@ class Machine {
   virtual void tma_store_commit() = 0;
   virtual void tma_store_wait(int pending) = 0;
 
-  virtual void mma(Type type, void* d, const void* a, const void* b) = 0;
+  virtual void mma(Type type, Type b_type, void* d, const void* a, const void* b) = 0;
   virtual void wgmma(const WgmmaRequest& request) = 0;
   virtual void wgmma_fence() = 0;
   virtual void wgmma_commit() = 0;

@@ -10,7 +10,7 @@ using Row = std::array<u16, 8>;
 /// A register holds a run of k, four lanes make 16 bytes of a row, and the next register pair is 16 bytes deeper.
 /// An f64 takes two registers, and four lanes make its whole row.
 template <class Acc>
-void multiply_as(const Scheduler::Lanes<MmaOperands>& lanes, Type type) {
+void multiply_as(const Scheduler::Lanes<MmaOperands>& lanes, Type type, Type b_type) {
   const int depth = 32 / bytes_of(type), run = std::max(4 / bytes_of(type), 1);
   std::array<std::array<Acc, 32>, 16> a;
   std::array<std::array<Acc, 32>, 8> b;
@@ -19,7 +19,7 @@ void multiply_as(const Scheduler::Lanes<MmaOperands>& lanes, Type type) {
     for (int row = 0; row < 16; ++row)
       a[row][k] = Acc(operand_at(type, lanes[row % 8 * 4 + lane]->a, (2 * deeper + row / 8) * run + k % run));
     for (int column = 0; column < 8; ++column)
-      b[column][k] = Acc(operand_at(type, lanes[column * 4 + lane]->b, deeper * run + k % run));
+      b[column][k] = Acc(operand_at(b_type, lanes[column * 4 + lane]->b, deeper * run + k % run));
   }
   for (int lane = 0; lane < 32; ++lane) {
     for (int i = 0; i < 4; ++i) {
@@ -58,10 +58,10 @@ void stmatrix(const Scheduler::Lanes<MatrixRows>& lanes, SharedMemory& memory, i
   }
 }
 
-void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type) {
-  if (is_integer(type)) multiply_as<int>(lanes, type);
-  else if (type == Type::f64) multiply_as<double>(lanes, type);
-  else multiply_as<float>(lanes, type);
+void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type, Type b_type) {
+  if (is_integer(type)) multiply_as<int>(lanes, type, b_type);
+  else if (type == Type::f64) multiply_as<double>(lanes, type, b_type);
+  else multiply_as<float>(lanes, type, b_type);
 }
 
 double operand_at(Type type, const void* elements, int index) {

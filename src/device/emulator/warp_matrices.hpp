@@ -18,7 +18,7 @@ struct MmaOperands {
   const void *a, *b;
 };
 
-void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type);
+void multiply(const Scheduler::Lanes<MmaOperands>& lanes, Type type, Type b_type);
 
 /// An element as the tensor cores read it: they cut an f32 down to TF32.
 double operand_at(Type type, const void* elements, int index);

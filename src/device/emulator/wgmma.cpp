@@ -57,6 +57,13 @@ class OperandReader {
   std::vector<u32>& chunks_;
 };
 
+void read_fragments(Operand& to, const Scheduler::Lanes<const WgmmaRequest>& lanes) {
+  for (int lane = 0; lane < 32; ++lane)
+    for (int i = 0; i < 8; ++i)
+      to[i / 4 * 8 + lane % 4 * 2 + i % 2][lane / 4 + i / 2 % 2 * 8] =
+          float(operand_at(lanes[lane]->type, lanes[lane]->a_registers, i));
+}
+
 }  // namespace
 
 template <class Visit>
@@ -91,9 +98,9 @@ void WarpgroupMultiplier::issue(const Scheduler::Lanes<const WgmmaRequest>& lane
 
   static thread_local Operand a, b;  // too large for a fiber's stack
   Operation operation{request.d};
-  OperandReader reader(memory, request.type, operation.chunks);
-  reader.read(a, Descriptor(request.a), request.a_along_m, 16 * warp_in_group, 16);
-  reader.read(b, Descriptor(request.b), request.b_along_n, 0, request.n);
+  if (request.a_registers != nullptr) read_fragments(a, lanes);
+  else OperandReader(memory, request.type, operation.chunks).read(a, Descriptor(request.a), request.a_along_m, 16 * warp_in_group, 16);
+  OperandReader(memory, request.b_type, operation.chunks).read(b, Descriptor(request.b), request.b_along_n, 0, request.n);
   operations_.add(std::move(operation));
 
   Accumulators& acc = take_accumulators(lanes);

@@ -99,7 +99,7 @@ std::vector<Family<Option>::Field> fields() {
 
 const KernelFamily& dots_family() {
   static const auto& family = *new Family<dots::Option>("direct", dots::fields(), dots::search, dots::emit,
-                                                        [](const Problem& p) { return p.gemm() != nullptr; });
+                                                        [](const Problem& p) { return p.gemm() && p.gemm()->is_plain(); });
   return family;
 }
 

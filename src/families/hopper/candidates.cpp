@@ -13,7 +13,7 @@ namespace ws {
 namespace hopper {
 namespace {
 
-constexpr size_t kMostCandidates = 40;
+constexpr size_t kMostCandidates = 40, kMostSwapped = 8;
 constexpr double kSlowestCandidate = 1.5;
 constexpr int kMostStages = 16;
 
@@ -37,6 +37,17 @@ const std::vector<Shape>& shapes() {
   return all;
 }
 
+/// For a swapped product, whose columns are a few tokens unless its weights are narrow.
+std::vector<Shape> swapped_shapes(const ImplicitGemm& gemm) {
+  const int grain = std::max(16, 32 / bytes_of(gemm.chain.out));
+  const auto fitted = int(std::max<u64>(std::bit_ceil(u64(std::min(gemm.n, 256L))), grain));
+  std::vector widths{fitted};
+  for (const int width : {192, 128, 64})
+    if (width < fitted && 4 * width >= fitted) widths.push_back(width);
+  return {{64, 4, 1, 1, widths},  {64, 4, 2, 1, widths},  {64, 4, 1, 2, widths},   {128, 8, 1, 1, widths},
+          {128, 8, 1, 2, widths}, {256, 8, 1, 1, widths}, {192, 12, 1, 1, widths}};
+}
+
 Refusal refuse_problem(const Request& request) {
   const Problem& p = request.problem;
   if (request.target.sm != 90) return fmt::format("wgmma needs sm_90; this GPU is sm_{}", request.target.sm);
@@ -47,6 +58,7 @@ Refusal refuse_problem(const Request& request) {
   if (request.pin.has("moments") && !p.ends_in_moments()) return "the field moments is for the step of that name";
   if (p.ends_in_moments() && request.pin.has("abreast")) return "moments=fused has no grouped launch";
   if (p.terms() == 0) return "the sums are empty";
+  if (request.pin.has("swap") && (!p.gemm() || p.ends_in_moments() || request.pin.get("swap", 1) != 1)) return "swap is 1, and for a gemm without moments=fused";
   if (request.pin.get("warps", 1, 1) != 1 || request.pin.get("warps", 1, 2) != 1)
     return "its warps lie along m alone: 4x1x1, 8x1x1 or 12x1x1";
   return std::nullopt;
@@ -68,7 +80,7 @@ class Search {
     config.moments = request_.problem.ends_in_moments();
     config.measure = request_.problem.measure();
     std::set<std::array<int, 5>> seen;
-    for (const Shape& shape : shapes()) {
+    for (const Shape& shape : gemm_.swapped ? swapped_shapes(gemm_) : shapes()) {
       config.tile_m = pin_.get("tile", shape.tile_m, 0);
       config.warps = pin_.get("warps", shape.warps);
       config.consumer_groups = pin_.get("teams", shape.consumer_groups);
@@ -92,6 +104,7 @@ class Search {
 
   /// Narrower rows, where 128 bytes would be largely zeros.
   std::vector<int> depths(Load load) const {
+    if (gemm_.quantised) return quantised_depths(gemm_);
     const i64 channels = channels_of(gemm_, load);
     const int whole = 128 / bytes_of(gemm_.input), half = whole / 2;
     if (gemm_.groups > 1) return {int(std::min<i64>(channels & -channels, whole))};
@@ -130,6 +143,7 @@ class Search {
     const std::vector<std::pair<int, int>> pinned{{pin_.get("cluster", 1, 0), pin_.get("cluster", 1, 1)}};
     for (const int depth : pin_.choices("tile", depths(config.load), 2)) {
       config.tile_k = depth;
+      if (refused(1, refuse_other_order(config))) continue;
       for (const auto& cluster : pin_.has("cluster") ? pinned : usual) {
         std::tie(config.cluster_m, config.cluster_n) = cluster;
         if (config.load == Load::halo) config.patch_w = pin_.get("patch", best_patch_width(config), 1);
@@ -145,6 +159,13 @@ class Search {
     }
   }
 
+  /// A k-block's depth says where fp8 sums are promoted, and how a filter's taps and channels take turns.
+  Refusal refuse_other_order(const Config& c) const {
+    if (!request_.problem.invariant || (has_plain_sum(c.load) && !is_fp8(c.input))) return std::nullopt;
+    const int depth = depths(c.load)[0];
+    return c.tile_k == depth ? Refusal() : fmt::format("with invariant=1, a tile's k is {}; got {}", depth, c.tile_k);
+  }
+
   Refusal refuse_patch_height(const Config& c) const {
     if (!pin_.has("patch") || pin_.get("patch", 0) * c.patch_w == c.tile_m) return std::nullopt;
     return fmt::format("patch={}x{} does not have the tile's {} pixels", pin_.get("patch", 0), c.patch_w, c.tile_m);
@@ -153,6 +174,7 @@ class Search {
   /// Makes the tiles in flight a square, which reads the fewest distinct rows and columns.
   int band_height(const Config& c, const Tiling& tiling) const {
     const double square = std::sqrt(double(request_.target.multiprocessors) * c.tile_n / c.tile_m) / c.cluster_m;
+    if (gemm_.group_axis == GroupAxis::m) return pin_.get("swizzle", 16);
     return pin_.get("swizzle", c.moments || tiling.clusters_n * c.cluster_n <= 8
                                    ? 1
                                    : int(std::bit_floor(unsigned(1.2 * square) | 1U)));
@@ -232,6 +254,7 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
   const ImplicitGemm seen = seen_by(load, gemm);
   if (Refusal refusal = refuse_loader(load == Load::matrix ? seen : gemm, load)) return refusal;
   if (Refusal refusal = request.problem.ends_in_moments() ? refuse_moments(gemm, load) : std::nullopt) return refusal;
+  if (Refusal refusal = refuse_product(seen)) return refusal;
   const Packing packing = pack_for(seen, load);
   std::vector<Option> options;
   if (Refusal refusal = Search(request, packing.gemm(), options).run(load)) return refusal;
@@ -245,9 +268,7 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
   return std::nullopt;
 }
 
-Found<Option> search(const Request& request) {
-  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
-  const ImplicitGemm gemm = lower_to_gemm(request.problem);
+Found<Option> search_loaders(const Request& request, const ImplicitGemm& gemm) {
   // Where A is a plain matrix, gathering it gains nothing.
   const bool matrix = request.problem.gemm() || (!filters_as_rows(gemm) && !refuse_loader(gemm, Load::matrix));
   Found<Option> found;
@@ -257,13 +278,26 @@ Found<Option> search(const Request& request) {
     if (Refusal refusal = search_loader(request, gemm, Load(load), found.options))
       found.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
   }
-  keep_cheapest(found.options, kMostCandidates, kSlowestCandidate);
+  keep_cheapest(found.options, gemm.swapped && !gemm.has_narrow_weights() && !request.pin.has("swap") ? kMostSwapped : kMostCandidates, kSlowestCandidate);
   return found;
+}
+
+Found<Option> search(const Request& request) {
+  if (Refusal refusal = refuse_problem(request)) return {.refusals = {*refusal}};
+  Found<Option> all;
+  for (const int swap : swap_choices(request)) {
+    Found<Option> found = search_loaders(request, lower_with(swap == 1, request.problem));
+    std::ranges::move(found.options, std::back_inserter(all.options));
+    std::ranges::move(found.refusals, std::back_inserter(all.refusals));
+  }
+  sort_by_cost(all.options);
+  return all;
 }
 
 std::vector<Family<Option>::Field> fields() {
   using V = KnobValue;
   return {{"load", [](const Option& o) { return V{i64(o.config.load)}; }},
+          {"swap", [](const Option& o) { return V::only_if(o.config.product.swapped, {1}); }},
           {"tile",
            [](const Option& o) {
              return V{o.config.tile_m, o.config.tile_n, o.config.tile_k};

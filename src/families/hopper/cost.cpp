@@ -30,8 +30,14 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
 
   const double instructions = c.tile_m / 64.0 * layout.k_bytes / 32;
   // With one warpgroup at work, nothing multiplies while fp8 sums are promoted.
-  const double multiply = instructions * std::max(c.tile_n / 2.0, fit["hopper.narrow_wgmma_clocks"] + c.tile_n / 4.0) *
+  double multiply = instructions * std::max(c.tile_n / 2.0, fit["hopper.narrow_wgmma_clocks"] + c.tile_n / 4.0) *
                           (is_fp8(c.input) && c.warps == 4 ? fit["hopper.lone_fp8_factor"] : 1);
+  if (c.product.decodes()) {
+    // A lone warpgroup has no other to fill the waits between its instructions.
+    const double decoding = instructions * (c.product.a.type == Type::u4 ? fit["hopper.nibble_clocks"] : fit["hopper.byte_clocks"]) *
+                            (c.warps == 4 && std::min<double>(c.resident, turns) == 1 ? fit["hopper.lone_decoder_factor"] : 1);
+    multiply = std::max(decoding, instructions * c.tile_n / 2 + fit["hopper.unhidden_decoding_share"] * decoding);
+  }
   const double a_bytes = c.load == Load::halo ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(gemm.m) / c.tile_m);
   const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
@@ -71,7 +77,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
                        (c.resident > 1 ? fit["hopper.resident_start_clocks"] : 0);
   const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
   const double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
-  return fit["hopper.launch_us"] +
+  return (c.product.swapped ? fit["hopper.swapped_launch_us"] : fit["hopper.launch_us"]) +
          blend(1e-3 * clocks / (fit["hopper.clock_share"] * target.sustained_ghz()),
                1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps())) +
          (option.two_passes ? second_pass_us(target, gemm, option.slices) : 0);

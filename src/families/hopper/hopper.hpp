@@ -16,9 +16,9 @@ struct Option {
   Estimate estimate;
 };
 
-/// How a configuration cuts up a product. Tiles are counted in whole clusters.
+/// How a configuration cuts up a product. Tiles are counted in whole clusters. With groups, the counts are usual ones.
 struct Tiling {
-  i64 clusters_m, clusters_n, steps, blocks;
+  i64 clusters_m, clusters_n, matrices, steps, blocks;
 
   Tiling(const ImplicitGemm& gemm, const Config& config);
 };
@@ -60,6 +60,8 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
 
 /// The rows of a tile that are loaded. TMA is slow to fill in zeros, and the others' sums are never stored.
 int loaded_rows(const ImplicitGemm& gemm, const Config& config);
+/// The same for its columns, which are few only in a swapped product.
+int loaded_columns(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, const Config& config, i64 slices);
@@ -71,6 +73,23 @@ KernelText text_of(const Config& config);
 Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& target, int first_block = 0);
 /// Lays `more`'s arguments after the pass's own.
 void append_arguments(Pass& pass, const Pass& more);
+
+/// The product with its weights as A, which narrow weights always are, or else as the problem has it.
+ImplicitGemm lower_with(bool swap, const Problem& problem);
+/// Whether to try the operands as they are, swapped, or both.
+std::vector<int> swap_choices(const Request& request);
+/// Why the kernel cannot take a quantised, swapped or grouped product, whatever its configuration.
+Refusal refuse_product(const ImplicitGemm& gemm);
+Product product_of(const ImplicitGemm& gemm);
+std::string spell_product(const Product& product);
+/// The k-blocks that suit a quantised product, and why another does not.
+std::vector<int> quantised_depths(const ImplicitGemm& gemm);
+Refusal refuse_depth(const Config& config);
+/// The usual count of tiles down the groups of rows.
+i64 expected_tile_rows(const ImplicitGemm& gemm, i64 tile_rows);
+/// A map of rows whose boxes can stop at any of them, as load/grouped.cuh explains.
+MapSpec clipped(MapSpec spec, int side);
+void append_extras(Pass& pass, const ImplicitGemm& gemm);
 
 /// Why the loader, or the option, cannot take the step `moments` in its epilogue.
 Refusal refuse_moments(const ImplicitGemm& gemm, Load load);

@@ -30,11 +30,11 @@ Params params_of(const ImplicitGemm& gemm, const Option& option) {
   const i64 taps = gemm.k / channels_of(gemm, config.load);
   const Layout layout(config);
   const TapPlanes planes(gemm);
-  Params p{.order = TileOrder::of(tiling.clusters_m, tiling.clusters_n, gemm.batch, tiling.steps, option.slices,
+  Params p{.order = TileOrder::of(tiling.clusters_m, tiling.clusters_n, tiling.matrices, tiling.steps, option.slices,
                                   option.swizzle),
            .m = int(gemm.m),
            .n = int(gemm.n),
-           .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) + layout.b_bytes,
+           .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) + layout.k_bytes * loaded_columns(gemm, config),
            .taps = Divisor::of(taps),
            .first_plane = gemm.flipped ? int(planes.count - 1) : 0,
            .a_batch = int(gemm.a.batch_stride != 0),
@@ -73,8 +73,8 @@ Pass joined(std::span<const Pass> passes, const Target& target) {
   return all;
 }
 
-ImplicitGemm emit_packing(const Request& request, Load load, RecipeBuilder& builder) {
-  return pack_for(seen_by(load, lower_to_gemm(request.problem)), load).emit(builder);
+ImplicitGemm emit_packing(const Request& request, const Config& c, RecipeBuilder& builder) {
+  return pack_for(seen_by(c.load, lower_with(c.product.swapped, request.problem)), c.load).emit(builder);
 }
 
 }  // namespace
@@ -86,24 +86,30 @@ std::string spell_fields(const Config& c) {
       "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
       "    .a_along_m = {}, .b_along_n = {}, .axes = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
-      "    .chain = {},\n    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
+      "    .chain = {},\n    .product = {},\n"
+      "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
       ".patches = {}, .moments = {}, .measure = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
-      c.dilation_h, c.dilation_w, spell(c.chain), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
+      c.dilation_h, c.dilation_w, spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
       c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure));
 }
 
 KernelText text_of(const Config& c) {
   const std::string_view loader = kLoaderNames[size_t(c.load)];
   constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
-  return {.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
+  KernelText text{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
           .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
           .space = "hopper",
           .config = spell_fields(c),
           .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", kLoaders[size_t(c.load)]),
           .threads = Layout(c).threads,
           .resident = c.resident};
+  if (c.product.has_extras() || c.product.decodes()) {
+    text.includes = {"hopper_products.cuh"};
+    text.kernel = "ProductParts<kConfig>::Kernel";
+  }
+  return text;
 }
 
 Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& target, int first_block) {
@@ -141,9 +147,11 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   const i64 clusters = target.persistent_clusters(cluster, config.resident, p.order.count);
   p.first_block = first_block;
   p.blocks = int(clusters * cluster);
-  return pass.finish(text_of(config).source(),
+  Pass finished = pass.finish(text_of(config).source(),
                      spread({clusters * cluster, layout.threads, cluster, layout.total}, target),
                      offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
+  if (config.product.has_extras()) append_extras(finished, gemm);
+  return finished;
 }
 
 void append_arguments(Pass& pass, const Pass& more) {
@@ -164,11 +172,14 @@ Tiling::Tiling(const ImplicitGemm& gemm, const Config& config) {
   clusters_m = ceil_div<i64>(tiles_m, config.cluster_m);
   clusters_n = ceil_div<i64>(gemm.n, i64(config.tile_n) * config.cluster_n);
   steps = gemm.k / channels * ceil_div<i64>(channels, config.tile_k);
-  blocks = gemm.batch * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
+  matrices = gemm.group_axis == GroupAxis::m ? 1 : gemm.batch;
+  if (gemm.group_axis == GroupAxis::m) clusters_m = expected_tile_rows(gemm, i64(config.tile_m) * config.cluster_m);
+  if (gemm.group_axis == GroupAxis::k) steps = ceil_div(steps + gemm.batch / 2, gemm.batch);
+  blocks = matrices * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
 }
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
-  const ImplicitGemm gemm = emit_packing(request, option.config.load, builder);
+  const ImplicitGemm gemm = emit_packing(request, option.config, builder);
   if (option.config.moments) return emit_with_moments(request, gemm, option, builder);
   emit_split(gemm, option.slices, option.two_passes, builder,
              [&](const ImplicitGemm& part) { return make_pass(part, option, request.target); });
@@ -183,7 +194,7 @@ void emit_grouped(std::span<const Part> parts, const Target& target, RecipeBuild
     const Request& request = *candidate->request;
     const auto& option = std::any_cast<const Option&>(candidate->option);
     ImplicitGemm gemm;
-    builder.within(refs, [&] { gemm = emit_packing(request, option.config.load, builder); });
+    builder.within(refs, [&] { gemm = emit_packing(request, option.config, builder); });
     if (option.two_passes) {
       const Ref partials = builder.buffer(gemm.partial_bytes(option.slices));
       after.push_back(RecipeBuilder::rebound(second_pass(gemm, option.slices, partials), refs));

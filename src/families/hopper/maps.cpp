@@ -21,10 +21,11 @@ struct Stack {
 Dim flat(const Coordinates& coordinates) { return {coordinates.size(), coordinates.single_stride().value_or(0)}; }
 
 Stack matrix_stack(const ImplicitGemm& gemm, const GemmOperand& factor) {
+  const Type type = gemm.type_of(factor);
   return {flat(factor.outer),
-          flat(factor.depth),
+          {factor.depth.size() / packing_of(type), flat(factor.depth).stride},
           {factor.batch_stride == 0 ? 1 : gemm.batch, factor.batch_stride},
-          bytes_of(gemm.input)};
+          bytes_of(type)};
 }
 
 Stack b_stack(const ImplicitGemm& gemm, Load load) {
@@ -134,9 +135,10 @@ Refusal refuse_wgrad(const ImplicitGemm& gemm) {
   return refuse_dims("x", image_dims(gemm, 3), bytes_of(gemm.input));
 }
 
-MapSpec stack_spec(const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {
-  return spec_of(stack.dims(), stack.element,
+MapSpec stack_spec(const ImplicitGemm& gemm, const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {
+  const MapSpec spec = spec_of(stack.dims(), stack.element,
                  {row_bytes / stack.element, (stack.along_outer() ? tile_k : extent) / sharers, 1});
+  return gemm.group_axis == GroupAxis::k ? clipped(spec, tile_k) : spec;
 }
 
 }  // namespace
@@ -189,10 +191,14 @@ Packing pack_for(const ImplicitGemm& gemm, Load load) {
   if (has_plain_sum(load)) {
     for (const auto factor : {&ImplicitGemm::a, &ImplicitGemm::b}) {
       if (load == Load::wgrad && factor == &ImplicitGemm::a) continue;
+      const bool is_a = factor == &ImplicitGemm::a;
+      if (is_a && gemm.has_narrow_weights()) continue;
       const Stack stack = matrix_stack(gemm, gemm.*factor);
-      if (!is_readable(gemm, stack))
-        packing.pack_matrix(factor,
-                            is_half(gemm.input) && stack.along_outer() && stack.outer.stride < stack.depth.stride);
+      // A box starts at a multiple of 16 bytes, so the axis that groups cut cannot be the contiguous one.
+      const bool across_k = gemm.group_axis == GroupAxis::k;
+      const bool along_k = !is_half(gemm.input) || gemm.has_narrow_weights() || (is_a && gemm.group_axis == GroupAxis::m);
+      if (!is_readable(gemm, stack) || (stack.along_outer() ? along_k : across_k))
+        packing.pack_matrix(factor, across_k || (!along_k && stack.along_outer() && stack.outer.stride < stack.depth.stride));
     }
     return packing;
   }
@@ -224,11 +230,12 @@ Refusal refuse_tensors(const ImplicitGemm& gemm, Load load) {
 
 Config config_for(const ImplicitGemm& gemm, Load load) {
   Config config{.load = load, .input = gemm.input, .chain = gemm.chain, .grouped_conv = gemm.groups > 1};
+  config.product = product_of(gemm);
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(gemm, gemm.a).along_outer());
   config.b_along_n = b_stack(gemm, load).along_outer();
   if (load == Load::im2col || load == Load::wgrad) config.axes = im2col_axes(gemm);
   for (const EpilogueTensor& tensor : gemm.tensors)
-    if (!tensor.is_vector() && is_unbatched(gemm, tensor, load))
+    if (!tensor.is_vector() && is_unbatched(gemm, tensor, load) && gemm.group_axis != GroupAxis::m)
       config.unbatched_maps |= 1U << map_index(gemm.chain, tensor, kMapOut);
   if (load == Load::halo) {
     const ConvAxis &h = gemm.axes[1], &w = gemm.axes[2];
@@ -243,10 +250,15 @@ int loaded_rows(const ImplicitGemm& gemm, const Config& config) {
   return is_one_box ? int(std::min<i64>(gemm.m, config.tile_m)) : config.tile_m;
 }
 
+int loaded_columns(const ImplicitGemm& gemm, const Config& config) {
+  const bool is_one_box = gemm.swapped && !config.b_along_n && config.cluster_m == 1;
+  return is_one_box ? int(std::min<i64>(gemm.n, config.tile_n)) : config.tile_n;
+}
+
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
   const Layout layout(config);
   if (config.load == Load::matrix)
-    return stack_spec(matrix_stack(gemm, gemm.a), loaded_rows(gemm, config), config.tile_k, layout.a_row,
+    return stack_spec(gemm, matrix_stack(gemm, gemm.a), loaded_rows(gemm, config), config.tile_k, layout.a_row,
                       config.cluster_n);
   if (config.load == Load::halo)
     return spec_of(image_dims(gemm, 3), bytes_of(gemm.input),
@@ -266,14 +278,15 @@ MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
 }
 
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config) {
-  return stack_spec(b_stack(gemm, config.load), config.tile_n, config.tile_k, Layout(config).b_row, config.cluster_m);
+  return stack_spec(gemm, b_stack(gemm, config.load), loaded_columns(gemm, config), config.tile_k, Layout(config).b_row, config.cluster_m);
 }
 
 MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, const Config& config, i64 slices) {
   const int columns = Layout(config).box_columns;
   const auto box =
       config.load == Load::halo ? std::array{columns, 8, kBoxRows / 8, 1, 1} : std::array{columns, kBoxRows, 1, 0, 0};
-  return spec_of(result_dims(gemm, tensor, config.load, slices), bytes_of(tensor.type), box);
+  const MapSpec spec = spec_of(result_dims(gemm, tensor, config.load, slices), bytes_of(tensor.type), box);
+  return gemm.group_axis == GroupAxis::m ? clipped(spec, kBoxRows) : spec;
 }
 
 }  // namespace ws::hopper

@@ -33,8 +33,7 @@ Refusal refuse_shape(const Config& c) {
     return fmt::format("each of {} warps takes 16 rows at a time, which does not make a tile of {}", c.warps, c.tile_m);
   if (c.tile_n % 16 != 0 || c.tile_n > 256)
     return fmt::format("a tile's n is a multiple of 16 up to 256; got {}", c.tile_n);
-  if (const int least = 32 / bytes_of(c.input); c.tile_k != least && c.tile_k != 2 * least && c.tile_k != 4 * least)
-    return fmt::format("a tile's k is one swizzled row: {}, {} or {}; got {}", least, 2 * least, 4 * least, c.tile_k);
+  if (Refusal refusal = refuse_depth(c)) return refusal;
   if (c.tile_n * bytes_of(c.chain.out) % 32 != 0)
     return fmt::format("for an 8-bit result, a tile's n is a multiple of 32; got {}", c.tile_n);
   if (c.cluster_m > 2 || c.cluster_n > 2)

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "families/tiled/tiled.hpp"
+#include "lowering/quantised.hpp"
 #include "lowering/views.hpp"
 #include "plan/strategies.hpp"
 #include "problem/types.hpp"
@@ -55,6 +56,7 @@ Refusal refuse(const Config& c, const Target& target) {
   if (const int warps = c.warps_m * c.warps_n * c.warps_k; warps > 16)
     return fmt::format("a block has at most 16 warps; got {}", warps);
   if (c.stages < 2 || c.stages > 16) return fmt::format("the pipeline needs 2 to 16 stages, and has {}", c.stages);
+  if (c.b_stored.type == Type::u4 && c.tile_k < 32) return fmt::format("u4 weights lie in runs of 32 terms, and a tile's k is {}", c.tile_k);
   if (c.serial && c.warps_k > 1) return "serial=1 takes warps that do not divide k";
   const Layout layout(c);
   const int words = c.tile_m * c.tile_n * accumulator_bytes(c.input, c.result) / 4 / (32 * c.warps_m * c.warps_n);
@@ -86,10 +88,18 @@ std::vector<Family<Option>::Field> fields(bool tensor_cores) {
   return all;
 }
 
-Refusal refuse_problem(const Request& request, bool tensor_cores) {
-  const Type type = request.problem.dtype;
+/// Warps that share a sum, and instructions of another depth, add its terms in another order.
+Refusal refuse_other_order(const Request& request, const Config& c) {
+  const bool is_usual = !c.tensor_cores || c.instruction_k == instruction_depths(c.input, request.target)[0];
+  if (!request.problem.invariant || (c.warps_k == 1 && is_usual)) return std::nullopt;
+  return "invariant=1 takes warps that do not divide k, and the deepest instruction";
+}
+
+Refusal refuse_problem(const Request& request, const ImplicitGemm& gemm, bool tensor_cores) {
+  const Type type = gemm.input;
   const Pin& pin = request.pin;
-  if (!request.problem.multiplies()) return fmt::format("multiplies matrices, and {} has none", request.problem.name());
+  if (gemm.quantised && !tensor_cores) return "takes no quantised operands";
+  if (gemm.quantised && request.target.sm < 80) return fmt::format("quantised operands need sm_80; this GPU is sm_{}", request.target.sm);
   if (tensor_cores && request.target.tensor_rate(type) == 0)
     return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
   const std::vector<int> depths = instruction_depths(type, request.target);
@@ -104,6 +114,22 @@ Refusal refuse_problem(const Request& request, bool tensor_cores) {
   return std::nullopt;
 }
 
+/// A converted operand is read in words of 4 bytes, or byte by byte, and lies along k in shared memory.
+void set_stored_forms(Config& c, const ImplicitGemm& gemm) {
+  c.a_stored = stored_form(gemm, gemm.a);
+  c.b_stored = stored_form(gemm, gemm.b);
+  c.group_axis = gemm.group_axis;
+  Alignment alignment(gemm.group_axis == GroupAxis::k ? 1 : gemm.align);
+  alignment.add(gemm.k);
+  for (const auto& [operand, form] : {std::pair{&gemm.a, &c.a}, {&gemm.b, &c.b}}) {
+    if (!c.converts(stored_form(gemm, *operand))) continue;
+    *form = {.vector = 4};
+    alignment.add(operand->outer);
+    alignment.add(operand->depth.strides[3] == 1 ? operand->batch_stride : 1);
+  }
+  c.words = gemm.quantised && alignment.elements(1) >= 4;
+}
+
 /// The shapes of a family under the pin, with all but stages and the result's form set.
 std::vector<Config> configs_for(const Request& request, const ImplicitGemm& gemm, bool tensor_cores, int alignment) {
   const Pin& pin = request.pin;
@@ -111,6 +137,7 @@ std::vector<Config> configs_for(const Request& request, const ImplicitGemm& gemm
   Config c{
       .input = gemm.input, .tensor_cores = tensor_cores, .async = request.target.sm >= 80, .serial = pin.has("serial")};
   c.a = form_of_a(gemm, alignment), c.b = form_of_b(gemm, alignment);
+  set_stored_forms(c, gemm);
   // Of each warp.
   const std::vector<int> depths = !tensor_cores  ? (element == 4 ? std::vector{16, 32, 8} : std::vector{16})
                                   : element == 8 ? std::vector{16, 32, 8}
@@ -134,8 +161,10 @@ std::vector<Config> configs_for(const Request& request, const ImplicitGemm& gemm
 
 template <bool TensorCores>
 Found<Option> search(const Request& request) {
-  if (Refusal refusal = refuse_problem(request, TensorCores)) return {.refusals = {*refusal}};
-  const ImplicitGemm gemm = lower_to_gemm(request.problem, request.target);
+  if (!request.problem.multiplies())
+    return {.refusals = {fmt::format("multiplies matrices, and {} has none", request.problem.name())}};
+  const ImplicitGemm gemm = lower_for_threads(request);
+  if (Refusal refusal = refuse_problem(request, gemm, TensorCores)) return {.refusals = {*refusal}};
   const int alignment = request.pin.get("alignment", 16 / bytes_of(gemm.input));
   const ResultForm whole = form_of_result(gemm, alignment), partial = form_of_result(gemm.partial(), alignment);
   std::vector<Option> options;
@@ -151,6 +180,7 @@ Found<Option> search(const Request& request) {
       const bool two_passes = slices > 1 && !config.serial;
       config.result = two_passes ? partial : whole;
       Refusal refusal = refuse(config, request.target);
+      if (!refusal) refusal = refuse_other_order(request, config);
       if (!refusal) refusal = refuse_split(request, gemm, tiling.tiles, tiling.steps, slices, two_passes);
       if (!refusal && two_passes) refusal = refuse_overflow(gemm, tiling.steps, config.tile_k, slices);
       if (!refusal && config.serial) refusal = refuse_serial(request, tiling, config, slices);

@@ -63,7 +63,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const Config& c = option.config;
   const Layout layout(c);
   const Tiling tiling(gemm, c);
-  const i64 steps = ceil_div<i64>(tiling.steps, option.slices);
+  const i64 steps = ceil_div<i64>(tiling.steps, gemm.group_axis == GroupAxis::k ? gemm.batch : option.slices);
   const double warps = layout.threads / 32.0, sums = c.tile_m * c.tile_n;
   const auto blocks = double(ceil_div<i64>(tiling.tiles * option.slices, target.multiprocessors));
   const double resident = std::min<double>(resident_blocks(c, steps, target), blocks);

@@ -1,5 +1,6 @@
 // A configuration's source, arguments and passes.
 #include "families/tiled/tiled.hpp"
+#include "lowering/quantised.hpp"
 #include "lowering/views.hpp"
 #include "plan/spelling.hpp"
 #include "plan/spread.hpp"
@@ -15,9 +16,10 @@ KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .tensor_cores = {}, .async = {}, .tile_m = {}, .tile_n = {}, .tile_k = {},\n"
       "    .warps_m = {}, .warps_n = {}, .warps_k = {}, .stages = {}, .instruction_k = {},\n"
-      "    .a = {},\n    .b = {},\n    .result = {}, .serial = {}",
+      "    .a = {},\n    .b = {},\n    .result = {}, .serial = {},\n"
+      "    .a_stored = {}, .b_stored = {}, .words = {}, .group_axis = {}",
       spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
-      c.instruction_k, spell(c.a), spell(c.b), spell(c.result), c.serial);
+      c.instruction_k, spell(c.a), spell(c.b), spell(c.result), c.serial, spell(c.a_stored), spell(c.b_stored), c.words, spell(c.group_axis));
   const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
                                 : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
                                                        : std::pair{"mma/warp.cuh", "WarpMma"};
@@ -38,13 +40,14 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   const Tiling tiling(gemm, config);
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments;
-  args.order = TileOrder::of(tiling.tiles_m, tiling.tiles_n, gemm.batch, tiling.steps, option.slices, option.swizzle);
+  args.order = TileOrder::of(tiling.tiles_m, tiling.tiles_n, tiling.matrices, tiling.steps, option.slices, option.swizzle);
   args.early = option.early;
   args.a = source_of_a(gemm, config.a);
   args.b = source_of_b(gemm, config.b);
   pass.bind(args.a.address, gemm.a.ref);
   pass.bind(args.b.address, gemm.b.ref);
   bind_result(pass, args.result, gemm, config.result);
+  bind_extras(pass, args.extras, gemm);
   if (config.serial) {
     args.slices = option.slices, args.partials = flag_bytes(tiling, option.slices);
     pass.bind(args.flags, serial);
@@ -63,8 +66,14 @@ size_t serial_bytes(const Tiling& tiling, const Config& c, i64 slices) {
          tiling.tiles * slices * c.tile_m * c.tile_n * accumulator_bytes(c.input, c.result);
 }
 
+ImplicitGemm lower_for_threads(const Request& request) {
+  ImplicitGemm gemm = lower_to_gemm(request.problem, request.target);
+  if (gemm.quantised && is_fp8(gemm.input)) gemm.input = gemm.a.scales.block || gemm.b.scales.block ? Type::tf32 : Type::f16;
+  return gemm;
+}
+
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
-  const ImplicitGemm gemm = lower_to_gemm(request.problem, request.target);
+  const ImplicitGemm gemm = lower_for_threads(request);
   const auto make = gemm.input == Type::f64 ? make_pass<double> : make_pass<float>;
   const Config& c = option.config;
   const Ref serial = c.serial ? builder.buffer(serial_bytes(Tiling(gemm, c), c, option.slices)) : Ref();

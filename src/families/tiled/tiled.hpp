@@ -14,14 +14,20 @@ struct Option {
 };
 
 struct Tiling {
-  i64 tiles_m, tiles_n, steps, tiles;
+  i64 tiles_m, tiles_n, matrices, steps, tiles;
 
   Tiling(const ImplicitGemm& gemm, const Config& c)
-      : tiles_m(ceil_div<i64>(gemm.m, c.tile_m)),
+      // Each group of rows may end in a part of a tile.
+      : tiles_m(gemm.group_axis == GroupAxis::m ? std::min(gemm.m, gemm.m / c.tile_m + gemm.batch) : ceil_div<i64>(gemm.m, c.tile_m)),
         tiles_n(ceil_div<i64>(gemm.n, c.tile_n)),
+        matrices(gemm.group_axis == GroupAxis::m ? 1 : gemm.batch),
         steps(ceil_div<i64>(gemm.k, c.tile_k)),
-        tiles(gemm.batch * tiles_m * tiles_n) {}
+        tiles(matrices * tiles_m * tiles_n) {}
 };
+
+/// The product, with the type that the kernel multiplies as its input. For quantised operands that holds their values,
+/// or with scales for blocks it is tf32.
+ImplicitGemm lower_for_threads(const Request& request);
 
 /// Left free, the compiler spends all its registers on fetching an FMA's factors early.
 int register_limit(const Config& c);

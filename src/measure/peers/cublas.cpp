@@ -95,16 +95,18 @@ class Matmul {
     const EpilogueTensor& out = p.tensors[0];
     const Coordinates columns{{1, 1, 1, p.n}, {0, 0, 0, out.column_stride}};
     const int batch = int(p.batch);
-    if (p.checked_axes > 0 || p.a.offset != 0 || p.b.offset != 0 ||
-        !left_.describe(p.input, p.b.outer, p.b.depth, batch, p.b.batch_stride) ||
-        !right_.describe(p.input, p.a.depth, p.a.outer, batch, p.a.batch_stride) ||
+    if (p.group_axis != GroupAxis::none || p.checked_axes > 0 || p.a.offset != 0 || p.b.offset != 0 ||
+        !left_.describe(p.type_of(p.b), p.b.outer, p.b.depth, batch, p.b.batch_stride) ||
+        !right_.describe(p.type_of(p.a), p.a.depth, p.a.outer, batch, p.a.batch_stride) ||
         !result_.describe(out.type, columns, out.rows, batch, out.batch_stride) || result_.operation != CUBLAS_OP_N)
       return false;
     scale_type_ = is_integer(p.input) && out.type != Type::s32 ? Type::f32 : accumulator_type(p.input);
     check(api().cublasLtMatmulDescInit_internal(&desc_, sizeof(desc_), compute_type(p.input), data_type(scale_type_)));
     check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_TRANSA, &left_.operation, sizeof(int)));
     check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_TRANSB, &right_.operation, sizeof(int)));
-    return true;
+    is_scaled_ = p.a.scales.block || p.b.scales.block;
+    return !is_scaled_ || (batch == 1 && is_fp8(p.a.type) && set_scale_mode(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, p.b.scales.block) &&
+                           set_scale_mode(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, p.a.scales.block));
   }
 
   std::vector<cublasLtMatmulHeuristicResult_t> algorithms(u32 align) {
@@ -129,6 +131,7 @@ class Matmul {
   void run(const cublasLtMatmulAlgo_t& algorithm, const Addresses& at, std::optional<Slot> added, Stream stream) {
     const u64 alpha = to_bits(scale_type_, 1), beta = to_bits(scale_type_, added ? 1 : 0);
     const auto pointer = [&](Slot slot) { return reinterpret_cast<void*>(at[slot]); };
+    if (is_scaled_) set_scales(at[kScaleB], at[kScaleA]);
     check(api().cublasLtMatmul(api().handle, &desc_, &alpha, pointer(kSecond), &left_.layout, pointer(kFirst),
                                &right_.layout, &beta, pointer(added.value_or(kOut)), &result_.layout, pointer(kOut),
                                &result_.layout, &algorithm, pointer(kWorkspace), kPeerWorkspaceBytes,
@@ -136,9 +139,25 @@ class Matmul {
   }
 
  private:
+  void set_scales(Address left, Address right) {
+    check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, &left, sizeof(left)));
+    check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, &right, sizeof(right)));
+  }
+
+  /// False for blocks that it does not have.
+  bool set_scale_mode(cublasLtMatmulDescAttributes_t attribute, const ScaleBlock& block) {
+    if (block.k != 128 || (block.outer != 1 && block.outer != 128)) return false;
+    const int mode = block.outer == 1 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+    check(api().cublasLtMatmulDescSetAttribute(&desc_, attribute, &mode, sizeof(mode)));
+    constexpr Address kAligned = 256;  // it suggests algorithms only once it has pointers, which it does not follow
+    set_scales(kAligned, kAligned);
+    return true;
+  }
+
   Matrix left_, right_, result_;
   cublasLtMatmulDescOpaque_t desc_{};
   Type scale_type_ = Type::f32;
+  bool is_scaled_ = false;
 };
 
 }  // namespace

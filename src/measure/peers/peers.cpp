@@ -93,6 +93,20 @@ Problem peer_problem(const Problem& problem) {
   if (!problem.gemm()) return peer;
   for (const auto& [name, own] : {std::pair{"a", "a"}, {"b", "b"}, {"d", "d"}, {"residual", "d"}})
     if (problem.strides.contains(own)) peer.strides[name] = problem.strides.at(own);
+  Gemm& gemm = *peer.gemm();
+  if (is_half(peer.dtype) && gemm.b_type) {
+    gemm.b_type.reset();
+    gemm.b_block = {};
+    peer.strides.erase("b");
+  }
+  // cuBLASLt has layouts of its own for scales, whose rows start at multiples of 16 bytes.
+  if (gemm.batch != 1 || gemm.is_grouped()) return peer;
+  const auto lay_out = [&](const char* name, const ScaleBlock& block, i64 outer) {
+    if (block.outer == 1) peer.strides[name] = {1, round_up(outer, 4L)};
+    else if (block) peer.strides[name] = {round_up(ceil_div(gemm.k, block.k), 4L), 1};
+  };
+  lay_out("a_scale", gemm.a_block, gemm.m);
+  lay_out("b_scale", gemm.b_block, gemm.n);
   return peer;
 }
 

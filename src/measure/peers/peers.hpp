@@ -12,7 +12,7 @@ constexpr Slot kPeerResidual = kFirstFused;
 constexpr size_t kPeerWorkspaceBytes = 1UL << 30;
 
 /// What a peer is asked to do in place of `problem`. Its epilogue, upsampling and a convolution's strides are free;
-/// only a tensor that a product must read stays, as a plain residual.
+/// only a tensor that a product must read stays, as a plain residual. Narrow weights have the activations' type.
 Problem peer_problem(const Problem& problem);
 
 /// Every way in which a library offers to run a peer problem, with rotations still to be set. These throw Error if

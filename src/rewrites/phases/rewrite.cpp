@@ -202,7 +202,9 @@ class Rewrite final : public Strategy {
       return {.refusals = {"abreast=1 is for a strided gradient, or upsampling with math=fast, that runs in phases"}};
 
     Proposal all;
-    if (pin.get("phases", 1) == 1 && !grouped) {
+    // The whole sum adds its terms in another order than the phases' do.
+    if (request.problem.invariant && count > 1 && !may_cut) return {.refusals = {"invariant=1 runs this in phases"}};
+    if (pin.get("phases", 1) == 1 && !grouped && !(request.problem.invariant && count > 1)) {
       Request whole = request;
       whole.pin = pin.without("phases");
       all = planner.below(whole);

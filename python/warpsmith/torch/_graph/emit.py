@@ -7,7 +7,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .._launch import RUN, TYPE_NAMES, described_output, output_names
-from . import training
+from . import products, training
 from .broadcasts import Operand, fit
 from .fusion import Formula, Fusion, Vector
 from .layouts import Layouts
@@ -108,10 +108,16 @@ class Emitter:
             b = builder.permute(builder.add(aten.cat.default, weights), [1, 0])
         *batch, m, _ = fusion.shape
         k, n = value_of(b).shape[-2:]
-        a, a_letter = self._matrix(builder.reshape(a, [*batch, m, k]), False)
+        layer = fusion.layer
+        shared = [] if layer.is_scaled_or_grouped else batch
+        a, a_letter = self._matrix(builder.reshape(a, [*shared, m, k]), False)
         b, b_letter = self._matrix(b, True)
-        keys = {"m": m, "n": n, "k": k, "batch": batch[0] if batch else 1, "layout": a_letter + b_letter}
-        return {"a": a, "b": b}, keys, [*batch, m, n]
+        keys = {"m": m, "n": n, "k": k, "batch": shared[0] if shared else 1, "layout": a_letter + b_letter}
+        tensors = {"a": a, "b": b}
+        for name, node in layer.inputs.items():
+            if name not in tensors:
+                tensors[name] = products.as_stored(layer, name, self.layouts.any_layout(node), builder)
+        return tensors, keys | layer.keys, [*batch, m, n]
 
     def _call(self, group: list[Fusion], order: list[int]) -> Node:
         fusion, layer, builder = group[0], group[0].layer, self.builder
@@ -125,7 +131,8 @@ class Emitter:
             keys, shape = dict(layer.keys), [fusion.shape[axis] for axis in order]
 
         narrow = all(_has_type(other, name, fusion.dtype) for other in group for name in other.vectors)
-        vector_type = fusion.dtype if narrow else torch.promote_types(fusion.dtype, torch.float32)
+        wide = torch.float64 if fusion.dtype == torch.float64 else torch.float32
+        vector_type = fusion.dtype if narrow and layer.dtype.itemsize > 1 else wide
         vectors = [self._vectors(other, vector_type) for other in group]
         for name, vector in vectors[0].items():
             tensors[name] = builder.add(aten.cat.default, [v[name] for v in vectors]) if len(group) > 1 else vector

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from ..._core import InputError, Problem
 from .._support import FLOATS
-from . import activations
+from . import activations, products
 from .broadcasts import Operand, carry_back, fit, runs_of
 from .fusion import Formula, Fusion, Vector
 from .layers import Layer
@@ -66,6 +66,8 @@ def _times(fusion: Fusion, factor: Any) -> Fusion | None:
 
 def _with_vector(fusion: Fusion, name: str, vector: Vector) -> Fusion | None:
     """A further `scale` or `bias` is folded into the one that there is, if no other step has come between."""
+    if name in fusion.layer.inputs:
+        return None
     if name not in fusion.vectors:
         return fusion.but(steps=(*fusion.steps, name), vectors={**fusion.vectors, name: vector})
     vectors = dict(fusion.vectors)
@@ -82,7 +84,7 @@ def _with_vector(fusion: Fusion, name: str, vector: Vector) -> Fusion | None:
 
 def _cut_into_batch(fusion: Fusion, operand: Operand) -> Fusion | None:
     """Tokens of several samples are one matrix, but an operand that varies by sample needs an axis for each."""
-    if not fusion.layer.is_product or len(fusion.shape) != 2:
+    if not fusion.layer.is_product or fusion.layer.is_scaled_or_grouped or len(fusion.shape) != 2:
         return None
     (rows, columns), samples = fusion.shape, operand.runs[0][0]
     tokens = rows // samples
@@ -279,8 +281,9 @@ def _can_end(fusion: Fusion, claimed: Container[Node]) -> bool:
 def start(layer: Layer) -> Fusion | None:
     """The layer with its own gain and addend, unless the epilogue cannot read those."""
     fusion = Fusion(layer, tuple(value_of(layer.inputs["x"] if layer.is_norm else layer.node).shape), (layer.node,))
-    if layer.is_product and layer.addend is not None:
-        return _with_tensor(fusion, layer.node, layer.addend, False, layer.beta)
+    if layer.is_product:
+        fusion = fusion.but(steps=products.first_steps(layer))
+        return _with_tensor(fusion, layer.node, layer.addend, False, layer.beta) if layer.addend else fusion
     channels = [size if axis == fusion.channel_axis else 1 for axis, size in enumerate(fusion.shape)]
     runs = runs_of(channels, fusion.shape) or ()
     if layer.is_norm and layer.is_gradient:

@@ -56,6 +56,11 @@ class Layer:
         return self.operation == "gemm"
 
     @property
+    def is_scaled_or_grouped(self) -> bool:
+        """Such a product has keys and inputs of its own."""
+        return self.is_product and bool(self.keys)
+
+    @property
     def is_norm(self) -> bool:
         return self.operation in (*PIXEL_NORMS, *IMAGE_NORMS)
 

@@ -55,7 +55,7 @@ def _nears_softmax(node: Node, forwards: bool, reach: int = 10) -> bool:
 
 
 def is_attention(layer: Layer) -> bool:
-    batched = layer.is_product and value_of(layer.node).ndim == 3
+    batched = layer.is_product and not layer.is_scaled_or_grouped and value_of(layer.node).ndim == 3
     return batched and (_nears_softmax(layer.node, True) or _nears_softmax(layer.node, False))
 
 
@@ -64,6 +64,7 @@ def _past_limits(layer: Layer) -> str:
     if layer.is_product:
         *batch, m, n = value_of(layer.node).shape
         keys = {"m": m, "n": n, "k": value_of(layer.inputs["a"]).shape[-1], "batch": math.prod(batch)}
+        keys |= {"batch": 1, **layer.keys} if layer.is_scaled_or_grouped else {}
     words = (f"{key}={value if isinstance(value, str) else hint(value)}" for key, value in keys.items())
     try:
         Problem(f"{layer.operation} {TYPE_NAMES[layer.dtype]} {' '.join(words)}")
@@ -127,7 +128,7 @@ def refusal(layer: Layer, any_device: bool) -> str:
         return f"its tensors are on {result.device}"
     if layer.refusal:
         return layer.refusal
-    if layer.dtype not in FLOATS and layer.node.target is not aten._int_mm.default:
+    if layer.dtype not in FLOATS and layer.node.target is not aten._int_mm.default and "b_type" not in layer.keys:
         return f"its type is {layer.dtype}"
     cast_later = layer.inputs["x"] if layer.absorbed else None
     typed = [node for node in (*layer.inputs.values(), layer.addend) if node not in (None, cast_later)]
@@ -135,7 +136,7 @@ def refusal(layer: Layer, any_device: bool) -> str:
     types = {value_of(node).dtype for node in typed} | {layer.dtype}
     if layer.is_norm:
         types = {t.dtype == torch.float64 if t.dtype in FLOATS else t.dtype for t in (result, *tensors)}
-    if len(types) > 1 or any(t.device != result.device for t in tensors):
+    if (len(types) > 1 and not layer.is_scaled_or_grouped) or any(t.device != result.device for t in tensors):
         return "its tensors differ in type or device"
     if any(t.layout != torch.strided or t.is_neg() for t in tensors):
         return "a tensor is not stored plainly"

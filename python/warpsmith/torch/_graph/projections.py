@@ -44,6 +44,8 @@ def together(fusions: list[Fusion], constants: set[Node]) -> list[list[Fusion]]:
         layer, width = fusion.layer, fusion.shape[-1]
         if not layer.is_product or len(fusion.shape) != 2 or fusion.tensors or isinstance(width, torch.SymInt):
             return layer.node
+        if layer.is_scaled_or_grouped:
+            return layer.node
         weights = [layer.inputs["b"], *(node for vector in fusion.vectors.values() for node in nodes_in(vector))]
         aligned = width * fusion.dtype.itemsize % 16 == 0
         if not (aligned and constants.issuperset(weights) and fusion.vectors.keys() <= {"scale", "bias"}):

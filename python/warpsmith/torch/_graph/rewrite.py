@@ -7,7 +7,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._core import Problem
-from . import epilogue, layers, moments, norms, policy, problems, projections, training
+from . import epilogue, layers, moments, norms, policy, problems, products, projections, training
 from .builder import Builder, faking
 from .emit import Emitter
 from .fusion import Fusion
@@ -79,7 +79,7 @@ def _match(graph: Graph, settings: Settings, infers: bool) -> tuple[list[Fusion]
             for call in found[1]:
                 gradient = training.gradient_layer(call, found[0].layer, Builder(graph))
                 gradients[gradient.node] = gradient
-        if (layer := gradients.get(node) or layers.match(node)) is None:
+        if (layer := gradients.get(node) or layers.match(node) or products.match(node)) is None:
             continue
         reason = "" if node in gradients else policy.refusal(layer, settings.any_device)
         if reason or not (fusion := epilogue.start(layer)):

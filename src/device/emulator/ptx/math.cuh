@@ -7,6 +7,7 @@ namespace ws {
 
 inline float fabsf(float x) { return __builtin_fabsf(x); }
 inline float sqrtf(float x) { return __builtin_sqrtf(x); }
+inline float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 inline float logf(float x) { return __builtin_logf(x); }
 inline float cosf(float x) { return __builtin_cosf(x); }
 inline float expm1(float x) { return __builtin_expm1f(x); }

@@ -67,5 +67,12 @@ template <int Pending>
 void cp_async_wait() {
   machine->cp_async_wait(Pending);
 }
+/// The copies land at once.
+inline void cp_async_arrive(u32 barrier) {
+  machine->cp_async_commit();
+  machine->cp_async_wait(0);
+  machine->mbarrier_arrive(barrier, -1, 0);
+}
+inline void prefetch_to_l2(Address /*from*/) {}
 
 }  // namespace ws::ptx

@@ -3,17 +3,17 @@
 
 namespace ws::ptx {
 
-template <Type T, class Acc, class Word>
+template <Type T, Type TB = T, class Acc, class Word>
 void mma(Acc (&d)[4], const Word (&a)[16 / sizeof(Word)], const Word (&b)[8 / sizeof(Word)]) {
   static_assert(sizeof(Acc) == bytes_of(accumulator_type(T)) && sizeof(Word) == sizeof(Acc));
-  machine->mma(T, d, a, b);
+  machine->mma(T, TB, d, a, b);
 }
 
 template <Type T>
 void mma(float (&d)[4], const u32 (&a)[2], const u32 (&b)[1]) {
   static_assert(is_half(T));
   const u32 whole_a[4] = {a[0], a[1], 0, 0}, whole_b[2] = {b[0], 0};
-  machine->mma(T, d, whole_a, whole_b);
+  machine->mma(T, T, d, whole_a, whole_b);
 }
 
 template <Type T>

@@ -19,6 +19,7 @@ template <int Rank>
 void tma_store(const TensorMap& map, u32 from, const int (&at)[Rank]) {
   machine->tma_store({from, &map, Rank, at});
 }
+inline void tma_prefetch(const TensorMap& /*map*/, const int (&/*at*/)[3]) {}
 inline void tma_store_commit() { machine->tma_store_commit(); }
 template <int Pending>
 void tma_store_wait() {

@@ -4,6 +4,7 @@
 namespace ws::ptx {
 
 inline void wgmma_fence() { machine->wgmma_fence(); }
+inline void wgmma_settle(u32& /*value*/) {}
 inline void wgmma_commit() { machine->wgmma_commit(); }
 template <int Pending>
 void wgmma_wait() {
@@ -13,10 +14,16 @@ void wgmma_wait() {
 template <int Blocks, int N>
 class WgmmaAccumulators {
  public:
-  template <Type T, int Block, bool AAlongM, bool BAlongN, int Width = N>
+  template <Type T, int Block, bool AAlongM, bool BAlongN, int Width = N, Type TB = T>
   void multiply(u64 a, u64 b, bool add) {
     static_assert(Block < Blocks && (is_half(T) || !(AAlongM || BAlongN)));
-    machine->wgmma({T, Width, AAlongM, BAlongN, add, a, b, acc_ + Block * N / 2});
+    machine->wgmma({T, TB, Width, AAlongM, BAlongN, add, a, b, acc_ + Block * N / 2});
+  }
+
+  template <Type T, int Block>
+  void multiply(const u32 (&a)[4], u64 b, bool add) {
+    static_assert(Block < Blocks && is_half(T));
+    machine->wgmma({T, T, N, false, false, add, 0, b, acc_ + Block * N / 2, a});
   }
 
   template <int First>
