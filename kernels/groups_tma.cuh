@@ -33,6 +33,7 @@ class TmaKernel {
       for (int i = 0; i < kKChunks / 2; ++i) warp.multiply(stage(slot), 2 * i, pairs_[i]);
       if constexpr (kKChunks % 2 != 0) warp.multiply(stage(slot), kKChunks - 1, odd_);
       if constexpr (C.group < 8) redo_nans(warp, index);
+      if constexpr (C.moments) moments_.start(patch(index), warp);
       finish(warp, index, slot, turn);
       ptx::fence_proxy_async();
       // The next turn writes the other boxes.
@@ -42,6 +43,8 @@ class TmaKernel {
         store(index, turn);
         fetch(slot, index, args_.stages);
       }
+      // After the fence, which would wait for these stores.
+      if constexpr (C.moments) moments_.finish(args_.carrying, index, warp_ / kChunks, channel(), args_.result.columns);
       turn ^= 1;
       if (++slot == u32(args_.stages)) {
         slot = 0;
@@ -141,7 +144,7 @@ class TmaKernel {
   }
 
   /// Two copies of the steps, so that without c, alpha and the bias are one instruction.
-  WS_DEVICE void finish(const Mma& warp, int index, u32 slot, u32 turn) const {
+  WS_DEVICE void finish(const Mma& warp, int index, u32 slot, u32 turn) {
     if (args_.result.scalars.beta == 0) return run_epilogue<Beta::zero>(warp, slot, turn);
     if (leads()) {
       ptx::mbarrier_expect_tx(barrier(args_.stages), kBoxBytes);
@@ -153,10 +156,10 @@ class TmaKernel {
   }
 
   template <Beta B>
-  WS_DEVICE void run_epilogue(const Mma& warp, u32 slot, u32 turn) const {
+  WS_DEVICE void run_epilogue(const Mma& warp, u32 slot, u32 turn) {
     WS_UNROLL
     for (int y = 0; y < kRows; y += 2) {
-      const RowPair<C> rows{warp, vectors_, stage(slot) + kPatchBytes, result(turn), y};
+      const RowPair<C> rows{warp, vectors_, moments_, stage(slot) + kPatchBytes, result(turn), y};
       Epilogue<C.input, kChain>::template run<B>(args_.result.scalars, rows);
     }
   }
@@ -167,6 +170,7 @@ class TmaKernel {
   const int first_channel_;
   const Filters<C> filters_;
   ChannelVectors<C> vectors_;
+  PatchMoments<C> moments_;
   Weights<C, 2> pairs_[larger(kKChunks / 2, 1)];
   Weights<C, 1> odd_;
 };

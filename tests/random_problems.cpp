@@ -323,6 +323,8 @@ std::optional<Candidate> random_candidate(Request request, const std::string& fa
   constexpr int kTries = 40;
   for (int i = 0; i < kTries; ++i) {
     request.pin = Pin(random_pin(request.problem, family));
+    if (request.problem.ends_in_moments() && (family == "hopper" || family == "groups_tma") && i < kTries / 2)
+      request.pin = request.pin.with("moments", {1}).without("swizzle");
     if (family != "norm" && one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
     if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
       request.pin = request.pin.with("abreast", {1});

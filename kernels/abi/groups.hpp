@@ -1,5 +1,6 @@
 // The configuration, shared-memory layout and arguments of the kernels for depthwise convolution and narrow groups.
 #pragma once
+#include "abi/moments.hpp"
 #include "abi/views.hpp"
 #include "abi/windows.hpp"
 
@@ -16,6 +17,8 @@ struct Config {
   bool packed_filters = false;  ///< they are [k, t, r, s, c], with no gaps, aligned to 16 bytes
   ResultForm result;
   bool images_as_rows = false;  ///< a batch of sequences is taken as one image; set only where the chain must know
+  bool moments = false;         ///< with TMA, the epilogue also measures the result
+  Measure measure = Measure::moments;
 };
 
 constexpr int kMostStages = 8;
@@ -77,6 +80,7 @@ template <int Maps>
 struct TmaArguments : Arguments {
   int patches = 0, patches_at_once = 0, stages = 0;
   int stages_at = 0, filters_at = 0, barriers_at = 0;
+  norm::Carrying carrying;
   TensorMap maps[Maps];
 };
 

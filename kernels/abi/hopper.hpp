@@ -31,10 +31,8 @@ static_assert(sizeof(DirectTensor) <= sizeof(TensorMap));
 
 /// Where warpgroups write the moments of their rows. It follows the tensor maps.
 struct MomentsTarget {
-  norm::MomentsView view;
+  norm::Carrying carrying;                ///< over the tiles along m
   int images = 0, height = 0, width = 0;  ///< of the result
-  Divisor tiles;                          ///< along m, in an image
-  Divisor period;  ///< how far apart along m a warpgroup's tiles are, which all have the same columns
 };
 static_assert(sizeof(MomentsTarget) <= sizeof(TensorMap));
 

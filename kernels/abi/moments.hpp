@@ -22,5 +22,24 @@ struct MomentsView {
   Address weights = 0;     ///< or, for parts of any sizes, a number for each
 };
 
+/// For a persistent kernel, whose warps carry their moments through the tiles of an image. A warp's tiles are `period`
+/// apart and have the same channels, so an image has a part for each place within the period.
+struct Carrying {
+  MomentsView view;
+  Divisor tiles;  ///< of an image
+  Divisor period;
+
+  struct End {
+    bool is_reached;
+    int image, place;
+  };
+  /// Whether a tile is the last of its image for the warps that take it.
+  WS_INLINE constexpr End end_at(int tile) const {
+    int place = tiles.pop(tile);
+    const bool is_last = place >= tiles.value - period.value;
+    return {is_last, tile, period.pop(place)};
+  }
+};
+
 }  // namespace norm
 }  // namespace ws

@@ -59,17 +59,16 @@ class TileMoments {
 
   /// Once all of the tile's boxes are measured.
   WS_DEVICE void finish(const Tile& tile) {
-    int image = tile.index_m;
-    int place = target_->tiles.pop(image);
-    if (place + target_->period.value < target_->tiles.value) return;
-    const int part = target_->period.pop(place) * (C.warps / 4) + warp_ % C.warps / 4;
+    const auto [is_last, image, place] = target_->carrying.end_at(tile.index_m);
+    if (!is_last) return;
+    const int part = place * (C.warps / 4) + warp_ % C.warps / 4;
     if (lane_ == 0) ptx::store_shared(strips_ + warp_ % 4 * kStripBytes + kCount, count_);
     count_ = 0;
     sync_warpgroup();  // fault: strips-wait
     const int columns = image < target_->images ? smaller(C.tile_n, p_.n - tile.column) : 0;
     WS_NO_UNROLL
     for (int column = warp_ % 4 * 32 + lane_; column < columns; column += 128)
-      norm::store_part(target_->view, image, part, tile.column + column, joined(column));
+      norm::store_part(target_->carrying.view, image, part, tile.column + column, joined(column));
     sync_warpgroup();
   }
 

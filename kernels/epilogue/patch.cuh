@@ -3,7 +3,7 @@
 #pragma once
 #include "epilogue/epilogue.cuh"
 #include "epilogue/fragment.cuh"
-#include "mma/diagonal.cuh"
+#include "epilogue/patch_moments.cuh"
 
 namespace ws::groups {
 
@@ -70,6 +70,7 @@ struct RowPair {
 
   const DiagonalMma<C>& warp;
   const ChannelVectors<C>& vectors;
+  PatchMoments<C>& moments;
   u32 inputs;  ///< a box for each of the chain's inputs
   u32 result;  ///< a box that holds c and then the result, and one for each of the chain's outputs
   int y;
@@ -105,6 +106,11 @@ struct RowPair {
   }
   WS_DEVICE void write_result(int /*fragment*/, const float (&v)[8]) const {
     store_fragment<kChain.out>(at(result), v);
+    if constexpr (C.moments) {
+      float norm_x[8] = {};
+      if constexpr (C.measure == Measure::joint) read<kChain.tensor_count - 1>(0, norm_x);
+      moments.add(y, v, norm_x);
+    }
   }
 
   /// Of a fragment's value `i`.

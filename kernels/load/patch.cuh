@@ -35,6 +35,8 @@ class OutputPatch {
   WS_DEVICE bool has_output(int y, int x) const {
     return y_ + y < windows_.axes[1].outputs && x_ + x < windows_.axes[2].outputs;
   }
+  /// The outputs from there down the image.
+  WS_DEVICE int rows_below(int y, int x) const { return has_output(y, x) ? windows_.axes[1].outputs - y_ - y : 0; }
   /// Its row of the result.
   WS_DEVICE int output(int y, int x) const {
     return (plane_ * windows_.axes[1].outputs + y_ + y) * windows_.axes[2].outputs + x_ + x;

@@ -1,4 +1,4 @@
-// The statistics that the reference for large norms needs, in f64 and with two passes over each list.
+// The statistics that the reference for large norms needs, in f64.
 #pragma once
 #include "measure/data.cuh"
 
@@ -27,16 +27,20 @@ class StatisticsKernel {
 
   template <class Part, class Weight>
   WS_DEVICE Statistics pooled(i64 count, const Part& part, const Weight& weight) const {
-    double total = 0, sum = 0, squares = 0;
-    for (i64 i = 0; i < count; ++i) {
-      total += weight(i);
-      if (args_.terms.rules.is_centred || args_.terms.quantity != Quantity::x) sum += weight(i) * part(i).mean;
+    const bool is_centred = args_.terms.rules.is_centred || args_.terms.quantity != Quantity::x;
+    double total = 0, mean = 0, squares = 0;
+    for (i64 i = 0; i < count; ++i) total += weight(i);
+    // The second round takes up the first one's error, which f64 results would show.
+    for (int round = 0; is_centred && round < 2 && magnitude(mean) < infinity(); ++round) {
+      double rest = 0;
+      for (i64 i = 0; i < count; ++i) rest += weight(i) * (part(i).mean - mean);
+      mean += rest / total;
     }
     for (i64 i = 0; i < count; ++i) {
       const Statistics s = part(i);
-      squares += weight(i) * (s.variance + (s.mean - sum / total) * (s.mean - sum / total));
+      squares += weight(i) * (s.variance + (s.mean - mean) * (s.mean - mean));
     }
-    return {sum / total, squares / total};
+    return {mean, squares / total};
   }
 
   WS_DEVICE Statistics of_slice(i64 set, i64 slice) const {

@@ -149,8 +149,12 @@ Statistician::List Statistician::on_host(Source source, const List& of_x) const 
   for (size_t set = 0; set < sets.size(); ++set) {
     auto& [mean, variance] = sets[set];
     for (size_t i = 0; i < parts.size(); ++i) parts[i] = terms.at(i64(set), i64(i), read_host);
-    for (const expected::Statistics& part : parts) mean += is_centred ? part.mean : 0;
-    mean /= double(parts.size());
+    // The second round takes up the first one's error, which f64 results would show.
+    for (int round = 0; is_centred && round < 2 && std::isfinite(mean); ++round) {
+      double rest = 0;
+      for (const expected::Statistics& part : parts) rest += part.mean - mean;
+      mean += rest / double(parts.size());
+    }
     for (const expected::Statistics& part : parts) variance += part.variance + (part.mean - mean) * (part.mean - mean);
     variance /= double(parts.size());
   }

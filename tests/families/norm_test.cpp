@@ -187,6 +187,21 @@ TEST_P(Norms, HopperMeasuresItsResultInTheEpilogue) {
   }
 }
 
+TEST_P(Norms, ADepthwiseLayerMeasuresItsResultInTheEpilogue) {
+  if (device().target().sm != 90) GTEST_SKIP() << "not a Hopper GPU";
+  for (const auto& [text, pin] :
+       {std::pair{"epilogue=bias+silu+sums", "patch=3x16,warps=1x4x1"},
+        {"epilogue=moments", "patch=4x8,warps=2x4x1"},
+        {"kind=dgrad epilogue=clamp_grad:0:1+batch_joint_moments", "patch=8x16,warps=2x4x1"}}) {
+    Request request =
+        request_for(device(), fmt::format("conv f16 n=3 c=40 k=40 groups=40 h=11 w=19 r=3 s=3 pad=1 {}", text),
+                    fmt::format("groups_tma:moments=fused,{}", pin));
+    request.target.multiprocessors = 3;
+    const Candidate first = propose(request).candidates.front();
+    EXPECT_THAT(failures(device(), request.problem, {&first, 1}), IsEmpty());
+  }
+}
+
 TEST_P(Norms, MomentsOfAResultFarFromZeroDoNotCancel) {
   constexpr size_t kPixels = 200;
   Values x(16 * kPixels), w(16 * 8), bias(8, 1000);

@@ -98,12 +98,13 @@ std::vector<Family<Option>::Field> fields(bool tma) {
   if (!tma) return all;
   all.push_back({"stages", [](const Option& o) { return V{o.stages}; }});
   all.push_back({"resident", [](const Option& o) { return V{o.resident}; }});
+  all.push_back({"moments", [](const Option& o) { return V::only_if(o.config.moments, {1}); }});
   return all;
 }
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
   const ImplicitGemm gemm = with_images_as_rows(lower(request.problem, option.config.tma));
-  builder.add_main(main_pass(gemm, option, request.target));
+  emit_passes(gemm, option, request, builder);
 }
 
 template <bool Tma>
@@ -113,7 +114,9 @@ Found<Option> search(const Request& request) {
   if (Refusal refusal = refuse_gemm(gemm, Tma)) return {.refusals = {*refusal}};
   std::vector<Option> options;
   Refusal first_refusal;
-  for (const Config& c : configs_for(gemm, request.pin, Tma)) {
+  for (Config& c : configs_for(gemm, request.pin, Tma)) {
+    c.moments = request.problem.ends_in_moments();
+    c.measure = request.problem.measure();
     std::set<std::array<i64, 2>> seen;
     for (Option& option : options_for(c, request.pin)) {
       const Refusal refusal = refuse(gemm, option, request);
@@ -123,6 +126,7 @@ Found<Option> search(const Request& request) {
       // Few patches make several options the same launch.
       if (!seen.insert({tiling.turns, tiling.stages}).second) continue;
       option.estimate = {estimate_us(gemm, c, tiling, request.target), extents_of(whole)};
+      if (c.moments) option.estimate.us += norm::join_us(request.target, parts_of(gemm, option, request));
       options.push_back(option);
     }
   }

@@ -69,7 +69,7 @@ int registers(const Config& c, const Target& target) {
   const Layout layout(c);
   const int addresses = layout.k_chunks > 32 ? layout.k_chunks / 2 : 0;  // of a wide window's pairs of k-chunks
   const Chain& chain = c.result.chain;
-  const int epilogue = chain.size + 4 * (chain.inputs() + chain.outputs());
+  const int epilogue = chain.size + 4 * (chain.inputs() + chain.outputs()) + (c.moments ? 8 + 4 * int(c.measure) : 0);
   if (c.tma) return round_up(4 * layout.rows + layout.k_chunks * c.window[1] + addresses + 29 + epilogue, 8);
   const int held = c.packed_filters || c.filter_vector > 1 ? 0 : 16, spare = target.sm >= 100 ? 32 : 0;
   return spare + round_up(std::max(4 * layout.rows + 2 * c.window[1] + 32, 64 + held + 4 * c.result.chain.size), 8);

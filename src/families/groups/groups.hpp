@@ -1,6 +1,7 @@
 // The parts of the groups and groups_tma families: the rules for a configuration, its cost and its launch.
 #pragma once
 #include "abi/groups.hpp"
+#include "families/norm/passes.hpp"
 #include "lowering/implicit_gemm.hpp"
 #include "plan/family.hpp"
 
@@ -33,6 +34,9 @@ int register_room(const Config& c, const Target& target);
 
 double estimate_us(const ImplicitGemm& gemm, const Config& c, const Tiling& tiling, const Target& target);
 
-Pass main_pass(const ImplicitGemm& gemm, const Option& option, const Target& target);
+/// The parts of each image that the warps write, with moments=fused.
+norm::Parts parts_of(const ImplicitGemm& gemm, const Option& option, const Request& request);
+
+void emit_passes(const ImplicitGemm& gemm, const Option& option, const Request& request, RecipeBuilder& builder);
 
 }  // namespace ws::groups

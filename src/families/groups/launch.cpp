@@ -25,10 +25,10 @@ KernelSource source_of(const Config& c, const Target& target) {
       .config = fmt::format(
           ".input = {}, .tma = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
           "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {}, .packed_filters = {},\n"
-          "    .result = {}, .images_as_rows = {}",
+          "    .result = {}, .images_as_rows = {}, .moments = {}, .measure = {}",
           spell(c.input), c.tma, c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
           fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result),
-          c.images_as_rows),
+          c.images_as_rows, c.moments, spell(c.measure)),
       .kernel = c.tma ? "TmaKernel<kConfig>" : "Kernel<kConfig>",
       .threads = Layout(c).threads,
       .resident = std::max(register_room(c, target), 1)}
@@ -53,11 +53,10 @@ void bind_stages(PassBuilder<AllTmaArguments>& pass, const ImplicitGemm& gemm, c
 }
 
 template <class Args>
-Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& target) {
+Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& target, PassBuilder<Args> pass = {}) {
   const Config& c = option.config;
   const Layout layout(c);
   const Tiling tiling(gemm, option, target);
-  PassBuilder<Args> pass;
   bind_windows(pass, pass.arguments.windows, gemm, c.patch_h, c.patch_w);
   pass.arguments.tiles_n = Divisor::of(tiling.tiles_n);
   bind_result(pass, pass.arguments.result, gemm, c.result);
@@ -87,8 +86,26 @@ Tiling::Tiling(const ImplicitGemm& gemm, const Option& option, const Target& tar
   shared_bytes = barriers_at + 8 * (stages + 1);
 }
 
-Pass main_pass(const ImplicitGemm& gemm, const Option& option, const Target& target) {
-  return (option.config.tma ? make_pass<AllTmaArguments> : make_pass<Arguments>)(gemm, option, target);
+norm::Parts parts_of(const ImplicitGemm& gemm, const Option& option, const Request& request) {
+  const Tiling tiling(gemm, option, request.target);
+  const i64 images = request.problem.measures_batch() ? 1 : request.problem.conv()->n;
+  const i64 count = std::min(tiling.patches / images, tiling.patches_at_once) * option.config.warps_m;
+  return {Type::f32, option.config.measure, images, count, gemm.n, true};
+}
+
+void emit_passes(const ImplicitGemm& gemm, const Option& option, const Request& request, RecipeBuilder& builder) {
+  const Target& target = request.target;
+  if (!option.config.tma) return builder.add_main(make_pass<Arguments>(gemm, option, target));
+  if (!option.config.moments) return builder.add_main(make_pass<AllTmaArguments>(gemm, option, target));
+  const Tiling tiling(gemm, option, target);
+  const norm::Parts parts = parts_of(gemm, option, request);
+  const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, parts);
+  PassBuilder<AllTmaArguments> pass;
+  pass.arguments.carrying = {.tiles = Divisor::of(tiling.patches / parts.images),
+                             .period = Divisor::of(tiling.patches_at_once)};
+  partial.bind(pass, pass.arguments.carrying.view);
+  builder.add_main(make_pass(gemm, option, target, std::move(pass)));
+  norm::emit_join(parts, partial, norm::StoredMoments::operand_of(request.problem), builder);
 }
 
 }  // namespace ws::groups

@@ -40,6 +40,15 @@ Refusal refuse_stages(const Option& option, const Target& target) {
   return std::nullopt;
 }
 
+Refusal refuse_moments(const ImplicitGemm& gemm, const Option& option, const Request& request) {
+  const norm::Parts parts = parts_of(gemm, option, request);
+  if (parts.images > gemm.pixels().extents[0])
+    return "moments=fused cannot measure sequences apart, which share a patch";
+  if (option.config.measure == Measure::joint && gemm.tensors.back().is_vector())
+    return "moments=fused cannot broadcast norm_x";
+  return norm::refuse_fused(parts, 0, request);
+}
+
 }  // namespace
 
 Refusal refuse_problem(const Request& request, bool tma) {
@@ -61,6 +70,7 @@ Refusal refuse_problem(const Request& request, bool tma) {
                          kWidestWindow, axis.stride, axis.reach());
   if (request.pin.get("tile", 16, 2) != 16 || request.pin.get("warps", 1, 2) != 1)
     return "a tile's k is one instruction's 16, and warps do not divide it";
+  if (request.pin.has("moments") && !p.ends_in_moments()) return "the field moments is for the step of that name";
   if (tma && !is_half(p.out)) return fmt::format("writes f16 and bf16; got {}", name_of(p.out));
   return std::nullopt;
 }
@@ -102,7 +112,7 @@ Refusal refuse(const ImplicitGemm& gemm, const Option& option, const Request& re
                        tiling.shared_bytes);
   if (double(tiling.patches) * double(tiling.tiles_n) > kMaxIndex)
     return "it would take more blocks than a launch can hold";
-  return std::nullopt;
+  return c.moments ? refuse_moments(gemm, option, request) : std::nullopt;
 }
 
 }  // namespace ws::groups

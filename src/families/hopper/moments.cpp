@@ -45,13 +45,7 @@ Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const O
       c.load != Load::halo && measuring.images > 1 && pixels % c.tile_m != 0)
     return fmt::format("moments=fused needs an image's {} pixels to be whole tiles of {}", pixels, c.tile_m);
   if (measuring.rows == 0) return "moments=fused needs blocks for two whole rows of tiles";
-  const norm::Parts& parts = measuring.parts;
-  if (double(parts.images) * double(parts.count) > double(kMaxIndex)) return "moments=fused would have too many parts";
-  const size_t needed =
-      round_up<size_t>(gemm.packed_bytes, RecipeBuilder::kAlignment) + parts.bytes() + norm::join_bytes(parts);
-  if (needed > request.max_workspace)
-    return fmt::format("moments=fused needs {} bytes of workspace, over the cap of {}", needed, request.max_workspace);
-  return std::nullopt;
+  return norm::refuse_fused(measuring.parts, gemm.packed_bytes, request);
 }
 
 double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option) {
@@ -65,12 +59,11 @@ void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const O
   const Measuring measuring(request, gemm, option.config);
   const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, measuring.parts);
   PassBuilder<MomentsTarget> target;
-  target.arguments = {.images = int(measuring.images),
+  target.arguments = {.carrying = {.tiles = Divisor::of(measuring.tiles), .period = Divisor::of(measuring.period)},
+                      .images = int(measuring.images),
                       .height = int(gemm.axes[1].outputs),
-                      .width = int(gemm.axes[2].outputs),
-                      .tiles = Divisor::of(measuring.tiles),
-                      .period = Divisor::of(measuring.period)};
-  partial.bind(target, target.arguments.view);
+                      .width = int(gemm.axes[2].outputs)};
+  partial.bind(target, target.arguments.carrying.view);
   Pass pass = make_pass(gemm, option, request.target);
   pass.grid.blocks = measuring.blocks;
   const size_t bytes = pass.arguments.size() + sizeof(TensorMap);  // the target takes a map's room

@@ -233,6 +233,14 @@ void emit_affine_gradients(const Problem& problem, const Parts& parts, const Sto
   emit_joins(parts, from, {}, &problem, builder);
 }
 
+Refusal refuse_fused(const Parts& parts, size_t other_bytes, const Request& request) {
+  if (double(parts.images) * double(parts.count) > double(kMaxIndex)) return "moments=fused would have too many parts";
+  const size_t needed = round_up(other_bytes, RecipeBuilder::kAlignment) + parts.bytes() + join_bytes(parts);
+  if (needed > request.max_workspace)
+    return fmt::format("moments=fused needs {} bytes of workspace, over the cap of {}", needed, request.max_workspace);
+  return std::nullopt;
+}
+
 size_t join_bytes(const Parts& parts) {
   const std::optional<Parts> fewer = halfway(parts);
   return fewer ? fewer->bytes() : 0;

@@ -89,6 +89,8 @@ void emit_join(const Parts& parts, const StoredMoments& from, const StoredMoment
 /// The same for one image's joint moments of the normalised x and dy, which give the problem's affine gradients.
 void emit_affine_gradients(const Problem& problem, const Parts& parts, const StoredMoments& from,
                            RecipeBuilder& builder);
+/// Why an epilogue cannot write these parts, beside so many other bytes of workspace.
+Refusal refuse_fused(const Parts& parts, size_t other_bytes, const Request& request);
 size_t join_bytes(const Parts& parts);
 double join_us(const Target& target, const Parts& parts);
 
