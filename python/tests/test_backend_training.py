@@ -11,7 +11,9 @@ from torch import nn
 from torchvision.models.resnet import Bottleneck
 
 import warpsmith
+from warpsmith.torch import _trace
 from warpsmith.torch._graph import moments
+from warpsmith.torch._graph.rewrite import Settings
 
 
 @pytest.fixture(autouse=True)
@@ -149,10 +151,27 @@ def test_under_autocast_the_tensors_stay_narrow_and_the_error_is_eagers():
     assert ours <= 1.1 * eagers
 
 
+def test_casts_of_weights_and_updates_of_statistics_share_launches():
+    model, traced = bottlenecks().to(memory_format=torch.channels_last), _trace.Traced([], [], [])
+    twin, x = copy.deepcopy(model), torch.randn(3, 8, 6, 4)
+
+    def backend(module, inputs):
+        return _trace.without_inductor(module, inputs, Settings(), traced)
+
+    with plain_operators():
+        step(model, torch.compile(model, backend=backend), x, autocast=True)
+    step(twin, twin, x, autocast=True)
+    torch.testing.assert_close(list(model.buffers()), list(twin.buffers()), rtol=0.01, atol=0.01)
+    joined = traced.graphs[0].find_nodes(op="call_function", target=torch.ops.aten._foreach_mul.Scalar)
+    counts = {node.meta["val"][0].dtype: len(node.args[0]) for node in joined}
+    assert counts[torch.bfloat16] >= 7
+    assert (counts[torch.float32], counts[torch.int64]) == (14, 7)
+
+
 def test_a_training_step_runs_on_the_kernels_through_inductor(device):
-    model = between_layers(nn.BatchNorm2d(8), nn.ReLU()).to(device)
+    model = between_layers(nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 8, 1), nn.BatchNorm2d(8), nn.ReLU()).to(device)
     twin, x = copy.deepcopy(model), torch.randn(3, 8, 6, 4, device=device)
     with warpsmith.record() as problems, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         got = step(model, torch.compile(model, backend="warpsmith"), x)
         torch.testing.assert_close(got, step(twin, twin, x), rtol=1e-4, atol=1e-4)
-    assert count(map(str, problems), "^batchnorm .*moments=given") == 2
+    assert count(map(str, problems), "^batchnorm .*moments=given") == 4

@@ -18,6 +18,7 @@ from .. import _core, _devices, _plans
 from . import _advice, _launch
 from ._comparisons import compares_text
 from ._graph import decompositions, problems
+from ._graph.batching import join_small_kernels
 from ._graph.concatenation import write_concatenations_in_place
 from ._graph.rewrite import Outcome, Settings, decompose, frozen_inputs, rewrite
 
@@ -69,6 +70,7 @@ def _before_partitioning(settings: Settings, outcomes: list[Outcome], graph: Gra
 
 
 def _before_lowering(graph: Graph) -> None:
+    join_small_kernels(graph)
     if write_concatenations_in_place(graph):
         _compile_ahead(graph)
 

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_map_only
 from . import _advice
 from ._comparisons import compares_text
 from ._graph import decompositions
+from ._graph.batching import join_small_kernels
 from ._graph.concatenation import write_concatenations_in_place
 from ._graph.rewrite import Outcome, Settings, frozen_inputs, rewrite
 
@@ -49,6 +50,7 @@ def without_inductor(module: GraphModule, inputs: Sequence[Any], settings: Setti
 
     def finished(module: GraphModule) -> GraphModule:
         for each in _with_subgraphs(module):
+            join_small_kernels(each.graph)
             write_concatenations_in_place(each.graph)
             each.recompile()
             traced.graphs.append(each.graph)

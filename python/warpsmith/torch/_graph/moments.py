@@ -154,7 +154,9 @@ def _sums_in_epilogue(call: Node, step: str) -> bool:
     keys, result = problems.keys_of(str(call.args[0])), value_of(call)[0]
     has_window = any(keys.get(key, "1") != "1" for key in "rs") and set(keys["stride"].split("x")) == {"1"}
     is_tiled = step == "batch_sums" or has_window or hint(math.prod(result.shape[1:-1])) % TILE_PIXELS == 0
-    return is_tiled and keys.get("groups", "1") == "1"
+    if keys.get("groups", "1") != "1":
+        return keys["groups"] == keys["c"] == keys["k"] and result.dtype.itemsize == 2 and result.ndim > 3
+    return is_tiled
 
 
 def pass_sums(graph: Graph) -> None:
