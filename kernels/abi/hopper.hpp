@@ -53,6 +53,14 @@ struct Product {
 };
 static_assert(sizeof(ProductExtras) <= sizeof(TensorMap));
 
+/// How often the halo loader repeats the image's pixels along each axis.
+struct Upsampling {
+  int d = 1, h = 1, w = 1;
+  int lead = 0;  ///< columns that are loaded in front of a patch, whose first may be any repeat of its pixel
+
+  WS_INLINE constexpr bool any() const { return d > 1 || h > 1 || w > 1; }
+};
+
 struct Config {
   Load load = Load::matrix;
   Type input = Type::f16;
@@ -66,6 +74,7 @@ struct Config {
   bool a_along_m = false, b_along_n = false;  ///< the contiguous axis, when it is not k
   int axes = 2;                               ///< that im2col walks
   int patch_w = 0, window_h = 0, window_w = 0, dilation_h = 0, dilation_w = 0;  ///< halo only
+  Upsampling upsampling;
   Chain chain;
   Product product;
   bool grouped_conv = false;  ///< a tile's columns say which of the image's channels it reads
@@ -101,8 +110,13 @@ struct HaloLayout {
 
   WS_INLINE constexpr explicit HaloLayout(const Config& c)
       : height(c.tile_m / c.patch_w + (c.window_h - 1) * c.dilation_h),
-        width(c.patch_w + (c.window_w - 1) * c.dilation_w),
+        width(round_up(c.upsampling.lead + c.patch_w + (c.window_w - 1) * c.dilation_w, width_unit(c))),
         patch_bytes(round_up(height * width * c.tile_k * bytes_of(c.input), 1024)) {}
+
+  /// With upsampling each row is a box of its own, which has all of a pixel's repeats and starts on 128 bytes.
+  WS_INLINE static constexpr int width_unit(const Config& c) {
+    return c.upsampling.any() ? larger(c.upsampling.w, 128 / (c.tile_k * bytes_of(c.input))) : 1;
+  }
 };
 
 /// One operand's scales in a stage: for each run of terms, one for each run of rows or columns.

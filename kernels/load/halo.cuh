@@ -1,6 +1,7 @@
 // A is a patch of an image with its border, loaded once for all the taps of a filter plane.
 // A block of 64 rows is 8 x 8 pixels. The swizzle follows the address, so a descriptor may start at any pixel, and a
 // tap is only a shift. Stages hold only filters: patches have a ring and a warp of their own, so that they run ahead.
+// Upsampling happens on the way: an axis of stride 0 in the tensor map repeats columns, and rows are loaded one by one.
 #pragma once
 #include "load/pipeline.cuh"
 #include "load/staged.cuh"
@@ -37,6 +38,24 @@ class HaloLoader {
 
   WS_DEVICE static Ring ring(u32 shared) { return Ring(shared + kLayout.loader_barriers); }
 
+  /// The stored pixel behind a position of the upsampled image. Padding in front stays in front.
+  WS_DEVICE static constexpr int stored(int position, int factor) {
+    return (position < 0 ? position - factor + 1 : position) / factor;
+  }
+
+  WS_DEVICE static void load_patch(u32 to, const TensorMap& map, u32 barrier, int channel, const Patch<C>& corner) {
+    if constexpr (C.upsampling.any()) {
+      // The map's last axis is the depth or the images, and the other's coordinate is 0.
+      const int x = stored(corner.x, C.upsampling.w), plane = stored(corner.z, C.upsampling.d) + corner.image;
+      WS_NO_UNROLL
+      for (int row = 0; row < kHalo.height; ++row)
+        ptx::tma_load(to + row * kRowBytes, map, barrier,
+                      {channel, 0, x, stored(corner.y + row, C.upsampling.h), plane});
+    } else {
+      ptx::tma_load(to, map, barrier, {channel, corner.x, corner.y, corner.z, corner.image});
+    }
+  }
+
  public:
   WS_DEVICE static void init_barriers(u32 shared) { ring(shared).init(C.warps); }
 
@@ -55,9 +74,9 @@ class HaloLoader {
         const int z = patch.z * d.stride + d.window.pop(channel_block) * d.dilation + d.origin;
         const u32 barrier = patches.acquire(kHalo.height * kRowBytes);
         if (i == 0) follow_previous_kernel();
-        ptx::tma_load(shared + kLayout.loader + patches.slot() * kPatchBytes, map, barrier,
-                      {first_channel<C>(p, tile) + channel_block * C.tile_k, patch.x + w.origin, patch.y + h.origin, z,
-                       patch.image});
+        load_patch(shared + kLayout.loader + patches.slot() * kPatchBytes, map, barrier,
+                   first_channel<C>(p, tile) + channel_block * C.tile_k,
+                   {patch.x + w.origin, patch.y + h.origin, z, patch.image});
         patches.advance();
       }
     }
@@ -107,7 +126,7 @@ class HaloLoader {
     WS_DEVICE Reader(u32 shared, int warpgroup)
         : patches_(ring(shared)),
           first_block_(warpgroup * kLayout.blocks_m),
-          origin_(shared + kLayout.loader + bytes_to(first_block_)) {}
+          origin_(shared + kLayout.loader + C.upsampling.lead * kPixelBytes + bytes_to(first_block_)) {}
 
     WS_DEVICE Operand acquire(u32 /*stage*/) const {
       if (tap_ == 0) patches_.wait_until_full();

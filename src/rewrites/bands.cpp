@@ -1,5 +1,6 @@
-// The hopper family writes an upsampled image out before it multiplies. Where that copy is more than the workspace may
-// hold, the convolution runs on bands of images, or of rows, which take turns in it.
+// Unless its halo loader can repeat the pixels, the hopper family writes an upsampled image out before it multiplies.
+// Where that copy is more than the workspace may hold, the convolution runs on bands of images, or of rows, which take
+// turns in it.
 #include "plan/strategies.hpp"
 #include "rewrites/split.hpp"
 
@@ -107,6 +108,7 @@ class Rewrite final : public Strategy {
     Proposal all = planner.below(request);
     // A name without the knob must not come to mean a kernel with it.
     if (!upsamples(request.problem) || request.pin != Pin() || request.target.sm != 90) return all;
+    if (std::ranges::any_of(all.candidates, [](const Candidate& c) { return c.knobs.family() == "hopper"; })) return all;
     if (const i64 count = count_needed(request); count > 1) all.merge({rewritten(request, planner, count).candidates});
     return all;
   }

@@ -21,8 +21,8 @@ TEST_P(Bands, OfImagesOrOfRowsGiveTheWholeResult) {
 WS_ON_BOTH_DEVICES(Bands);
 
 TEST(Planning, ALargeUpsampledImageStaysOnHopperWithinTheWorkspaceLimit) {
-  for (const char* sizes : {"n=4 h=240 w=416", "n=1 h=960 w=416"}) {
-    const Problem problem = parse_problem(fmt::format("conv bf16 c=192 k=96 r=3 s=3 pad=1 upsample=2 {}", sizes));
+  for (const char* sizes : {"n=4 h=160 w=278", "n=1 h=640 w=278"}) {
+    const Problem problem = parse_problem(fmt::format("conv bf16 c=192 k=96 r=3 s=3 pad=1 upsample=3 {}", sizes));
     const Request request{problem, parse_target("h100")};
     const Candidate first = propose(request).candidates.front();
     EXPECT_EQ(first.knobs.family(), "hopper");

@@ -34,7 +34,8 @@ Params params_of(const ImplicitGemm& gemm, const Option& option) {
                                   option.swizzle),
            .m = int(gemm.m),
            .n = int(gemm.n),
-           .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) + layout.k_bytes * loaded_columns(gemm, config),
+           .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) +
+                            layout.k_bytes * loaded_columns(gemm, config),
            .taps = Divisor::of(taps),
            .first_plane = gemm.flipped ? int(planes.count - 1) : 0,
            .a_batch = int(gemm.a.batch_stride != 0),
@@ -86,25 +87,27 @@ std::string spell_fields(const Config& c) {
       "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
       "    .a_along_m = {}, .b_along_n = {}, .axes = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
+      "    .upsampling = {{{}, {}, {}, {}}},\n"
       "    .chain = {},\n    .product = {},\n"
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
       ".patches = {}, .moments = {}, .measure = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
-      c.dilation_h, c.dilation_w, spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
-      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure));
+      c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead, spell(c.chain),
+      spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat, c.grouped_launch,
+      c.unbatched_maps, c.patches, c.moments, spell(c.measure));
 }
 
 KernelText text_of(const Config& c) {
   const std::string_view loader = kLoaderNames[size_t(c.load)];
   constexpr std::array kLoaders{"MatrixLoader", "Im2colLoader", "HaloLoader", "WgradLoader"};
   KernelText text{.entry = fmt::format("hopper_{}_{}_{}x{}", loader, name_of(c.input), c.tile_m, c.tile_n),
-          .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
-          .space = "hopper",
-          .config = spell_fields(c),
-          .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", kLoaders[size_t(c.load)]),
-          .threads = Layout(c).threads,
-          .resident = c.resident};
+                  .includes = {"hopper.cuh", fmt::format("load/{}.cuh", loader)},
+                  .space = "hopper",
+                  .config = spell_fields(c),
+                  .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", kLoaders[size_t(c.load)]),
+                  .threads = Layout(c).threads,
+                  .resident = c.resident};
   if (c.product.has_extras() || c.product.decodes()) {
     text.includes = {"hopper_products.cuh"};
     text.kernel = "ProductParts<kConfig>::Kernel";
@@ -147,9 +150,9 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   const i64 clusters = target.persistent_clusters(cluster, config.resident, p.order.count);
   p.first_block = first_block;
   p.blocks = int(clusters * cluster);
-  Pass finished = pass.finish(text_of(config).source(),
-                     spread({clusters * cluster, layout.threads, cluster, layout.total}, target),
-                     offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
+  Pass finished =
+      pass.finish(text_of(config).source(), spread({clusters * cluster, layout.threads, cluster, layout.total}, target),
+                  offsetof(AllArguments, maps) + layout.maps * sizeof(TensorMap));
   if (config.product.has_extras()) append_extras(finished, gemm);
   return finished;
 }

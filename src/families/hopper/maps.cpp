@@ -68,9 +68,10 @@ Refusal refuse_im2col(const ImplicitGemm& gemm, int axes) {
   return std::nullopt;
 }
 
+bool is_used(const ConvAxis& s) { return s.size > 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0; }
+
 /// The fewer they are, the further a window may reach. A sequence that can takes two, and so shares images' kernels.
 int im2col_axes(const ImplicitGemm& gemm) {
-  const auto is_used = [](const ConvAxis& s) { return s.size > 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0; };
   if (is_used(gemm.axes[0])) return 3;
   return is_used(gemm.axes[1]) || !refuse_im2col(gemm, 2) ? 2 : 1;
 }
@@ -86,6 +87,21 @@ Refusal refuse_halo(const ImplicitGemm& gemm) {
   if (const i64 span = std::max((h.taps - 1) * h.dilation, (w.taps - 1) * w.dilation) + 1; span > kWidestWindow)
     return fmt::format("a patch's border allows windows that span {} pixels; this spans {}", kWidestWindow, span);
   return std::nullopt;
+}
+
+/// Whether the halo loader can repeat the pixels itself. The repeats take one of a tensor map's five axes, and every
+/// patch, whose width is a multiple of 8, must start at the same one.
+bool halo_upsamples(const ImplicitGemm& gemm) {
+  return 8 % gemm.axes[2].factor == 0 && (gemm.pixels().extents[0] == 1 || !is_used(gemm.axes[0]));
+}
+
+MapSpec patch_spec(const ImplicitGemm& gemm, const Config& config) {
+  const HaloLayout halo(config);
+  const Dims dims = image_dims(gemm, 3);
+  const int element = bytes_of(gemm.input), repeats = config.upsampling.w;
+  if (!config.upsampling.any()) return spec_of(dims, element, {config.tile_k, halo.width, halo.height, 1, 1});
+  return spec_of({dims[0], {repeats, 0}, dims[1], dims[2], dims[4].extent > 1 ? dims[4] : dims[3]}, element,
+                 {config.tile_k, repeats, halo.width / repeats, 1, 1});
 }
 
 Refusal refuse_image(const ImplicitGemm& gemm, Load load) {
@@ -202,7 +218,8 @@ Packing pack_for(const ImplicitGemm& gemm, Load load) {
     }
     return packing;
   }
-  const bool image_is_readable = gemm.resample == Resample::none && is_readable(gemm, image_dims(gemm, 3));
+  const bool resamples = gemm.resample != Resample::none && !(load == Load::halo && halo_upsamples(gemm));
+  const bool image_is_readable = !resamples && is_readable(gemm, image_dims(gemm, 3));
   if (!image_is_readable && packing.can_fold_rows()) {
     packing.fold_rows();
     return packing;
@@ -241,6 +258,8 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
     const ConvAxis &h = gemm.axes[1], &w = gemm.axes[2];
     config.window_h = int(h.taps), config.dilation_h = h.taps > 1 ? int(h.dilation) : 1;
     config.window_w = int(w.taps), config.dilation_w = w.taps > 1 ? int(w.dilation) : 1;
+    config.upsampling = {int(gemm.axes[0].factor), int(h.factor), int(w.factor),
+                         int(w.origin & (w.factor - 1))};
   }
   return config;
 }
@@ -260,9 +279,7 @@ MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
   if (config.load == Load::matrix)
     return stack_spec(gemm, matrix_stack(gemm, gemm.a), loaded_rows(gemm, config), config.tile_k, layout.a_row,
                       config.cluster_n);
-  if (config.load == Load::halo)
-    return spec_of(image_dims(gemm, 3), bytes_of(gemm.input),
-                   {config.tile_k, HaloLayout(config).width, HaloLayout(config).height, 1, 1});
+  if (config.load == Load::halo) return patch_spec(gemm, config);
   const int axes = config.axes;
   MapSpec spec =
       spec_of(image_dims(gemm, axes), bytes_of(gemm.input),

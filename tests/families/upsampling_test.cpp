@@ -1,0 +1,39 @@
+#include "support.hpp"
+
+namespace ws::test {
+namespace {
+
+using ::testing::IsEmpty;
+using HaloUpsampling = OnEither;
+
+TEST_P(HaloUpsampling, IsRightAndNeedsACopyOnlyWhereATensorMapCannotRepeatThePixels) {
+  if (device().target().sm != 90) GTEST_SKIP() << "needs sm_90";
+  struct Case {
+    const char *sizes, *tile;
+    bool is_copied = false;
+  };
+  for (const auto& [sizes, tile, is_copied] : {
+           Case{"n=2 c=72 h=5 w=9 r=3 s=3 pad=1 upsample=2 epilogue=bias+residual", "128x32x64"},
+           {"n=1 c=16 h=3 w=5 r=2 s=3 pad=4:0x3:-1 dilation=1x2 upsample=3x4", "64x32x16"},
+           {"n=1 c=32 d=2 h=3 w=10 t=3 r=3 s=3 pad=2:0x1x1 upsample=2x2x1", "64x32x32"},
+           {"n=2 c=32 d=2 h=3 w=4 t=3 r=3 s=3 pad=1 upsample=2", "64x32x32", true},
+           {"n=1 c=32 h=3 w=4 r=3 s=3 pad=1 upsample=3", "64x32x32", true},
+       }) {
+    const Request request =
+        request_for(device(), fmt::format("conv f16 k=32 {}", sizes), fmt::format("hopper:load=halo,tile={}", tile));
+    const Candidate candidate = propose(request).candidates.front();
+    EXPECT_EQ(candidate.recipe().workspace_bytes > 0, is_copied) << sizes;
+    EXPECT_THAT(failures(device(), request.problem, std::vector{candidate}), IsEmpty()) << sizes;
+  }
+}
+WS_ON_BOTH_DEVICES(HaloUpsampling);
+
+TEST(Planning, ADecodersUpsamplingTakesNoPass) {
+  for (const char* sizes : {"n=1 c=512 k=512 h=128 w=128", "n=1 c=256 k=256 h=512 w=512", "n=4 c=192 k=96 h=240 w=416"}) {
+    const Problem problem = parse_problem(fmt::format("conv bf16 r=3 s=3 pad=1 upsample=2 {}", sizes));
+    EXPECT_EQ(propose({problem, parse_target("h100")}).candidates.front().recipe().passes.size(), 1) << sizes;
+  }
+}
+
+}  // namespace
+}  // namespace ws::test
