@@ -10,6 +10,15 @@ from torch import Tensor, nn
 IMAGE = (3, 224, 224)
 TORCHVISION = {"resnet50": IMAGE, "mobilenet_v2": IMAGE, "convnext_tiny": IMAGE, "r3d_18": (3, 16, 112, 112)}
 
+VIDEO_DECODERS = {
+    "wan_decoder": ("AutoencoderKLWan", (16, 6, 60, 104)),  # to 21 frames of 480 x 832
+    "cogvideox_decoder": ("AutoencoderKLCogVideoX", (16, 5, 60, 90)),  # 17 of 480 x 720, in two chunks
+    "hunyuan_decoder": ("AutoencoderKLHunyuanVideo", (16, 4, 44, 80)),  # 13 of 352 x 640
+    "ltx_decoder": ("AutoencoderKLLTXVideo", (128, 7, 16, 24)),  # 49 of 512 x 768
+    "mochi_decoder": ("AutoencoderKLMochi", (12, 3, 60, 106)),  # 13 of 480 x 848
+}
+"""The class in diffusers, and the shape of a latent."""
+
 
 class Case(NamedTuple):
     model: nn.Module
@@ -70,12 +79,13 @@ def image_decoder(batch: int) -> Case:
     return Case(Calling(model, "decode").eval(), [torch.randn(batch, 4, 128, 128)])
 
 
-def video_decoder(batch: int) -> Case:
-    """Wan 2.1's, to 21 frames of 480 x 832."""
+def video_decoder(name: str, batch: int) -> Case:
     import diffusers
 
-    model = Calling(diffusers.AutoencoderKLWan(), "decode")
-    return Case(model.eval(), [torch.randn(batch, 16, 6, 60, 104)], torch.bfloat16)
+    autoencoder, latent = VIDEO_DECODERS[name]
+    model = getattr(diffusers, autoencoder)()
+    del model.encoder
+    return Case(Calling(model, "decode").eval(), [torch.randn(batch, *latent)], torch.bfloat16)
 
 
 def unet(batch: int) -> Case:
@@ -90,13 +100,14 @@ MODELS: dict[str, Callable[[int], Case]] = {
     **{name: functools.partial(classifier, name) for name in TORCHVISION},
     "vae": any_size_decoder,
     "sd_decoder": image_decoder,
-    "wan_decoder": video_decoder,
+    **{name: functools.partial(video_decoder, name) for name in VIDEO_DECODERS},
     "sd_unet": unet,
     "resnet50_training": training,
 }
 GROUPS = {
     "torchvision": [f"{name}:{batch}" for name in TORCHVISION for batch in (1, 32)],
     "generative": ["sd_decoder:1", "wan_decoder:1", "sd_unet:2"],
+    "video": ["cogvideox_decoder:1", "hunyuan_decoder:1", "ltx_decoder:1", "mochi_decoder:1"],
     "training": ["resnet50_training:64"],
 }
 

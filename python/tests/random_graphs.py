@@ -8,6 +8,7 @@ runs a range of seeds, and prints the source of each program that differs.
 import argparse
 import contextlib
 import copy
+import math
 import random
 import sys
 import traceback
@@ -21,7 +22,7 @@ from torch import nn
 
 import warpsmith
 import warpsmith.torch
-from warpsmith.torch._graph import frames, moments
+from warpsmith.torch._graph import caches, frames, moments, shuffles
 
 ELEMENTWISE = [
     *(f"F.{name}({{0}})" for name in ["relu", "relu6", "silu", "gelu", "hardswish", "hardsigmoid", "elu"]),
@@ -73,7 +74,7 @@ class Program(nn.Module):
         self.values = {"x": self.inputs[0]}
         moves = [self.layer] * 4 + [self.elementwise, self.binary] * 3 + [self.view] * 2
         moves += [self.norm, self.norm, self.in_place, self.join, self.pool, self.resize, self.attention]
-        moves += [self.norm_between_layers] * 3
+        moves += [self.norm_between_layers] * 3 + [self.gated, self.shuffle, self.guided_norm]
         for count in range(r.randint(2, 12)):
             name = self.names[-1] if r.random() < 0.8 else r.choice(self.names)
             self.attempt((self.layer if count == 0 else r.choice(moves))(name, self.values[name]))
@@ -237,6 +238,49 @@ class Program(nn.Module):
         parts = [r.choice(caches).format(source) for source in (other, name)]
         return f"torch.cat([{', '.join(r.sample([*parts, name], r.choice([2, 3])))}], {r.choice([2, 2, 2, -1])})"
 
+    def gated(self, name, value):
+        r, axis = self.random, self.random.choice([1, -1])
+        weight = self.tensor(16, value.shape[axis], *[1] * (value.ndim - 2) * (axis == 1), terms=value.shape[axis])
+        layer = f"conv{value.ndim - 2}d" if axis == 1 and 2 < value.ndim < 6 else "linear"
+        self.attempt(f"F.{layer}({name}, {weight}, {self.maybe(16)})")
+        halves = [f"(t := {self.names[-1]}.chunk(2, {r.choice([axis, axis, axis, 0])}))[0]", "t[1]"]
+        gated = " * ".join(r.choice(["{0}", r.choice(ELEMENTWISE[:9])]).format(half) for half in halves)
+        return r.choice([gated, gated, f"F.glu({self.names[-1]}, {axis})"])
+
+    def shuffle(self, name, value):
+        r, axes, c = self.random, value.ndim - 2, value.shape[1]
+        if not 0 < axes < 4:
+            return None
+        factors = [r.choice([1, 2, 2, 3]) for _ in range(axes)]
+        k = 8 * math.prod(factors)
+        convolved = f"F.conv{axes}d({name}, {self.tensor(k, c, *[1] * axes, terms=c)}, {self.maybe(k)})"
+        multiplied = f"F.linear({name}.movedim(1, -1), {self.tensor(k, c, terms=c)}, {self.maybe(k)}).movedim(-1, 1)"
+        self.attempt(r.choice([convolved, f"{convolved}.tanh()", multiplied]))
+        places = r.sample(range(axes + 1), axes + 1) if r.random() < 0.4 else list(range(axes + 1))
+        sizes = [size for _, size in sorted(zip(places, [8, *factors], strict=True))]
+        pixels = r.sample(range(axes), axes) if r.random() < 0.2 else range(axes)
+        order = [0, 1 + places[0], *(a for i, p in enumerate(pixels) for a in (axes + 2 + p, 1 + places[i + 1]))]
+        merges = "".join(f".flatten({2 * i}, {2 * i + 1})" for i in range(axes, 0, -1))
+        return f"{self.names[-1]}.unflatten(1, {sizes}).permute({order}){merges}"
+
+    def guided_norm(self, name, value):
+        """Of an upsampled image, on chunks or scaled and shifted by maps of another."""
+        r, axes, c = self.random, value.ndim - 2, value.shape[1]
+        if axes not in (2, 3):
+            return None
+        large = f"F.interpolate({{0}}, scale_factor={tuple(r.choice([1.0, 2.0, 2.0]) for _ in range(axes))})"
+        parts = f"torch.cat([{large.format(f'{name}[:, :, :1]')}, {large.format(f'{name}[:, :, 1:]')}], 2)"
+        guide, x = r.choice([large.format(name), parts]), large.format(f"{name}.sin()")
+        windows = (
+            f"{self.tensor(c, c, *[w] * axes, terms=c)}, {self.maybe(c)}, 1, {w // 2}"
+            for w in r.choices([1, 1, 1, 3], k=2)
+        )
+        gate, shift = (f"F.conv{axes}d({guide}, {window})" for window in windows)
+        affine = f"{r.choice([1, c])}, {self.tensor(c)}, {self.maybe(c)}, 0.5"
+        chunked = f"torch.cat([F.group_norm(t.contiguous(), {affine}) for t in {x}.split(2)])"
+        whole = f"F.group_norm({x}.contiguous(), {affine})"
+        return f"{r.choice([chunked, whole])} * {gate}{r.choice(['', f' + {shift}'])}"
+
     def view(self, name, value):
         r, order = self.random, self.random.sample(range(value.ndim), value.ndim)
         views = [
@@ -369,6 +413,8 @@ def check(seed, inductor=False, kernels=False, device="cpu"):
         stack.enter_context(torch._inductor.config.patch(freezing=program.frozen))
         stack.enter_context(mock.patch.object(frames, "LEAST_PADDED_BYTES", 0))
         stack.enter_context(mock.patch.object(moments, "LEAST_BYTES", 0))
+        stack.enter_context(mock.patch.object(caches, "LEAST_FREED_BYTES", 0))
+        stack.enter_context(mock.patch.multiple(shuffles, LEAST_CHANNELS=16, BYTES_PER_US=1))
         try:
             if len(program.p):
                 compare(program, warpsmith.torch.backend if inductor else without_inductor, device)

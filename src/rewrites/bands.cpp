@@ -108,7 +108,8 @@ class Rewrite final : public Strategy {
     Proposal all = planner.below(request);
     // A name without the knob must not come to mean a kernel with it.
     if (!upsamples(request.problem) || request.pin != Pin() || request.target.sm != 90) return all;
-    if (std::ranges::any_of(all.candidates, [](const Candidate& c) { return c.knobs.family() == "hopper"; })) return all;
+    if (std::ranges::any_of(all.candidates, [](const Candidate& c) { return c.knobs.family() == "hopper"; }))
+      return all;
     if (const i64 count = count_needed(request); count > 1) all.merge({rewritten(request, planner, count).candidates});
     return all;
   }

@@ -29,7 +29,8 @@ TEST_P(HaloUpsampling, IsRightAndNeedsACopyOnlyWhereATensorMapCannotRepeatThePix
 WS_ON_BOTH_DEVICES(HaloUpsampling);
 
 TEST(Planning, ADecodersUpsamplingTakesNoPass) {
-  for (const char* sizes : {"n=1 c=512 k=512 h=128 w=128", "n=1 c=256 k=256 h=512 w=512", "n=4 c=192 k=96 h=240 w=416"}) {
+  for (const char* sizes :
+       {"n=1 c=512 k=512 h=128 w=128", "n=1 c=256 k=256 h=512 w=512", "n=4 c=192 k=96 h=240 w=416"}) {
     const Problem problem = parse_problem(fmt::format("conv bf16 r=3 s=3 pad=1 upsample=2 {}", sizes));
     EXPECT_EQ(propose({problem, parse_target("h100")}).candidates.front().recipe().passes.size(), 1) << sizes;
   }

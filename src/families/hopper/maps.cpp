@@ -258,8 +258,7 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
     const ConvAxis &h = gemm.axes[1], &w = gemm.axes[2];
     config.window_h = int(h.taps), config.dilation_h = h.taps > 1 ? int(h.dilation) : 1;
     config.window_w = int(w.taps), config.dilation_w = w.taps > 1 ? int(w.dilation) : 1;
-    config.upsampling = {int(gemm.axes[0].factor), int(h.factor), int(w.factor),
-                         int(w.origin & (w.factor - 1))};
+    config.upsampling = {int(gemm.axes[0].factor), int(h.factor), int(w.factor), int(w.origin & (w.factor - 1))};
   }
   return config;
 }

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from .nodes import CAST, Shape, Size, aten, inverse, same_sizes, value_of
+from .nodes import CAST, Shape, Size, aten, inverse, same_sizes, value_of, view_as
 
 _NOT_INHERITED = ("val", "tensor_meta", "eager_input_vals", "unbacked_bindings", "example_value", "desc")
 
@@ -143,7 +143,7 @@ class Builder:
         value = value_of(node)
         if same_sizes(value.shape, shape):
             return node
-        if value.reshape(shape).untyped_storage() is not value.untyped_storage():
+        if view_as(value, shape) is None:
             node = self.packed_copy(node)
         return self.add(aten.view.default, node, self.numbers(shape))
 

@@ -6,15 +6,15 @@ This brings writes into the graph, so it comes last: after partitioning, freezin
 import operator
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from .._launch import RUN, RUN_INTO
-from . import problems
+from . import caches
 from .builder import Builder, faking
-from .layers import PIXEL_NORMS
+from .frames import axis_of, memory_order_of
 from .nodes import (
+    Shape,
     Size,
     arguments_of,
     aten,
@@ -23,10 +23,11 @@ from .nodes import (
     is_pointwise,
     mark_regions,
     readers_of,
-    region_of,
     same_sizes,
     target_of,
     value_of,
+    view_as,
+    viewed,
 )
 
 _RESHAPES = (aten.view.default, aten.reshape.default)
@@ -42,20 +43,6 @@ class _Part(NamedTuple):
     """If it is itself a concatenation that some call can write into."""
 
 
-def _axis_of(cat: Node) -> int:
-    return int(arguments_of(cat)["dim"] % value_of(cat).ndim)
-
-
-def _order_of(cat: Node) -> list[int] | None:
-    """Its axes in memory: channels last, or else with the joined axis last."""
-    whole, axis = value_of(cat), _axis_of(cat)
-    for last in (1, axis) if whole.ndim in (4, 5) and axis > 1 else (axis,):
-        order = [*(other for other in range(whole.ndim) if other != last), last]
-        if whole.permute(order).is_contiguous():
-            return order
-    return None
-
-
 def _takes_any_pitch(node: Node, passed: list[Node]) -> bool:
     """Whether no reader would mind, but for those that have been `passed`."""
     return all(
@@ -67,33 +54,27 @@ def _takes_any_pitch(node: Node, passed: list[Node]) -> bool:
     )
 
 
-def _has_channels(view: torch.Tensor, channels: Size) -> bool:
-    """On an axis of their own, without which it could not be a view of a result with a pitch."""
-    return any(same_sizes(axis, (channels, 1)) for axis in zip(view.shape, view.stride(), strict=True))
-
-
-def _result_behind(part: Node, order: list[int], cat: Node, nested: bool) -> Node | None:
-    """The result of a call that `part` is a view of, if that may get a pitch."""
-    # Only if the pixels of its place are evenly spaced may the result have them on other axes.
-    is_even, views = order[-1] == _axis_of(cat) and not nested, [part]
-    while target_of(views[-1]) is aten.permute.default or (is_even and target_of(views[-1]) in _RESHAPES):
+def _result_behind(part: Node, order: list[int], cat: Node, strides: Shape) -> Node | None:
+    """The result of a call that `part` is a view of, if that may lie in a place with these strides."""
+    views = [part]
+    while target_of(views[-1]) in (aten.permute.default, *_RESHAPES):
         views.append(input_of(views[-1]))
     result = views[-1]
     if result.target is not operator.getitem or target_of(result.args[0]) is not RUN or result.args[1] != 0:
         return None
     stored, seen = value_of(result), value_of(part).permute(order)
-    compared = slice(-1 if is_even else 0, None)
-    if not seen.is_contiguous() or not same_sizes(seen.shape[compared], stored.shape[compared]):
+    if not seen.is_contiguous() or not same_sizes(seen.shape[-1:], stored.shape[-1:]):
         return None
     if result.meta.get("custom") != cat.meta.get("custom"):  # another stream
         return None
-    fits = all(_has_channels(value_of(view), stored.shape[-1]) and _takes_any_pitch(view, views) for view in views)
+    place = view_as(seen.new_empty_strided(seen.shape, strides), stored.shape)
+    fits = viewed(place, views[-2::-1]) is not None and all(_takes_any_pitch(view, views) for view in views)
     return result if fits else None
 
 
-def _parts_of(cat: Node, order: list[int], results: list[Node], nested: bool = False) -> list[_Part] | None:
+def _parts_of(cat: Node, order: list[int], results: list[Node], strides: Shape) -> list[_Part] | None:
     """None if no call can write into it. The results that do are added to `results`."""
-    whole, axis, known = value_of(cat), _axis_of(cat), len(results)
+    whole, axis, known = value_of(cat), axis_of(cat), len(results)
     nodes = arguments_of(cat)["tensors"]
     values = [value_of(node) for node in nodes]
     if any((value.ndim, value.dtype) != (whole.ndim, whole.dtype) for value in values):
@@ -103,21 +84,21 @@ def _parts_of(cat: Node, order: list[int], results: list[Node], nested: bool = F
         return None
     parts, start = [], 0
     for node, value in zip(nodes, values, strict=True):
-        result, inner = _result_behind(node, order, cat, nested), None
+        result, inner = _result_behind(node, order, cat, strides), None
         if result in results:
             result = None
         elif result is not None:
             results.append(result)
         elif target_of(node) is aten.cat.default and nodes.count(node) == 1 and _can_nest(node, cat, order):
-            inner = _parts_of(node, order, results, nested=True)
+            inner = _parts_of(node, order, results, strides)
         parts.append(_Part(node, start, result, inner))
         start += value.shape[axis]
     return parts if len(results) > known else None
 
 
 def _can_nest(inner: Node, outer: Node, order: list[int]) -> bool:
-    alike = _order_of(inner) == order and inner.meta.get("custom") == outer.meta.get("custom")
-    return alike and _axis_of(inner) != _axis_of(outer) and _takes_any_pitch(inner, [])
+    alike = memory_order_of(inner) == order and inner.meta.get("custom") == outer.meta.get("custom")
+    return alike and axis_of(inner) != axis_of(outer) and _takes_any_pitch(inner, [])
 
 
 def _refresh(node: Node) -> None:
@@ -150,7 +131,7 @@ def _redirect(call: Node, place: Node, builder: Builder) -> None:
 
 def _fill(cat: Node, parts: list[_Part], order: list[int], buffer: Node, top: Node) -> None:
     """`buffer` has the axes in their order in memory. Views of it go before `top`, which comes before every call."""
-    graph, axis = cat.graph, _axis_of(cat)
+    graph, axis = cat.graph, axis_of(cat)
     places = []
     for part in parts:
         builder = Builder(graph)
@@ -174,9 +155,9 @@ def _fill(cat: Node, parts: list[_Part], order: list[int], buffer: Node, top: No
 
 
 def _write_in_place(cat: Node) -> None:
-    order, whole = _order_of(cat), value_of(cat)
+    order, whole = memory_order_of(cat), value_of(cat)
     results: list[Node] = []
-    parts = order and _parts_of(cat, order, results)
+    parts = order and _parts_of(cat, order, results, whole.permute(order).stride())
     if not order or not parts:
         return
     builder, first = Builder(cat.graph), min(map(input_of, results))
@@ -187,55 +168,6 @@ def _write_in_place(cat: Node) -> None:
     cat.graph.erase_node(top)
 
 
-def _normalise_again(part: Node, cat: Node, joined: set[Node]) -> Node:
-    """Frames of a norm's result that an earlier concatenation holds are made anew, from the norm's input.
-
-    That moves no more bytes than a copy, and the earlier concatenation, which is larger, can be freed.
-    """
-    axis, rank = _axis_of(cat), value_of(cat).ndim
-    is_slice = target_of(part) is aten.slice.Tensor and arguments_of(part)["dim"] % rank == axis
-    image = input_of(part) if is_slice else part
-    if target_of(image) is not aten.permute.default or image.args[1] != inverse([0, *range(2, rank), 1]):
-        return part
-    result, frames = input_of(image), value_of(part).shape[axis]
-    if result.target is not operator.getitem or target_of(result.args[0]) is not RUN or not isinstance(frames, int):
-        return part
-    call = input_of(result)
-    arguments: Any = call.args
-    text, operands, inputs, sizes = arguments
-    if result not in joined or not text.startswith(PIXEL_NORMS) or region_of(call) != region_of(cat):
-        return part
-    builder = Builder(cat.graph)
-    with builder.before(cat, like=call):
-        if is_slice:
-            cut = [axis - 1, *list(arguments_of(part).values())[2:]]
-            varies = [value_of(x).ndim == rank and not same_sizes([value_of(x).shape[axis - 1]], [1]) for x in inputs]
-            inputs = [builder.add(aten.slice.Tensor, x, *cut) if v else x for x, v in zip(inputs, varies, strict=True)]
-        names, _, shape = operands.rpartition(":")
-        extents = shape.split("x")
-        extents[axis - 1] = str(frames)
-        text = problems.with_keys(text, **{"dhw"[axis - rank]: frames})
-        again = builder.add(RUN, text, f"{names}:{'x'.join(extents)}", inputs, sizes)
-        return builder.add(aten.permute.default, builder.item(again, 0), image.args[1])
-
-
-def _renew_cached_frames(cats: list[Node]) -> None:
-    joined: set[Node] = set()
-    for cat in cats:
-        order = _order_of(cat)
-        if not order or order[-1] != 1 or _axis_of(cat) < 2:
-            continue
-        old = list(arguments_of(cat)["tensors"])
-        new = [_normalise_again(part, cat, joined) for part in old]
-        cat.update_arg(0, new)
-        for part in old:
-            while not part.users and not part._erased and part.target in _KEEP_PITCH:
-                source = input_of(part)
-                cat.graph.erase_node(part)
-                part = source
-        joined.update(input_of(part) for part in new if target_of(part) is aten.permute.default)
-
-
 def write_concatenations_in_place(graph: Graph) -> bool:
     """Returns whether any is."""
     if not graph.find_nodes(op="call_function", target=RUN):
@@ -244,11 +176,9 @@ def write_concatenations_in_place(graph: Graph) -> bool:
     cats = [cat for cat in cats if not free_unbacked_symbols(value_of(cat))]
     with faking(graph):
         mark_regions(graph)
-        _renew_cached_frames(cats)
+        caches.release(cats)
         # One that is part of another waits for that to place it.
-        nested = [
-            cat for cat in cats if any(r.target is cat.target and _axis_of(r) != _axis_of(cat) for r in cat.users)
-        ]
+        nested = [cat for cat in cats if any(r.target is cat.target and axis_of(r) != axis_of(cat) for r in cat.users)]
         for cat in (*(cat for cat in cats if cat not in nested), *reversed(nested)):
             if not cat._erased:
                 _write_in_place(cat)

@@ -96,6 +96,11 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any, mask: Any = No
     return x
 
 
+def _glu(x: Tensor, axis: int = -1) -> Tensor:
+    hidden, gate = x.chunk(2, axis)
+    return hidden * gate.sigmoid()
+
+
 def _with_batch_axis(gradient: Any, axes: int, grad: Tensor, x: Tensor, *window: Any) -> Any:
     """So that an average's gradient is taken: Inductor's divides a window that ceil mode cuts short as a whole one."""
     return gradient(grad[None], x[None], *window)[0] if x.ndim == axes + 1 else NotImplemented
@@ -111,6 +116,7 @@ class _TracingTable(dict[Any, Callable[..., Any]]):
 def _tables(random_falls_back: bool) -> tuple[Table, Table]:
     inductors = select_decomp_table()
     before = _TracingTable({target: function for target, function in inductors.items() if target not in KEPT})
+    before[aten.glu.default] = _glu
     # PyTorch's fast paths would hide these modules' linear layers.
     before[aten._native_multi_head_attention.default] = _multi_head_attention
     before[aten._transformer_encoder_layer_fwd.default] = _encoder_layer

@@ -20,6 +20,20 @@ class Piece(NamedTuple):
     stop: int
 
 
+def axis_of(cat: Node) -> int:
+    return int(arguments_of(cat)["dim"] % value_of(cat).ndim)
+
+
+def memory_order_of(cat: Node) -> list[int] | None:
+    """Its axes in memory: channels last, with the joined axis last, or as they come."""
+    whole, axis = value_of(cat), axis_of(cat)
+    for last in (*([1] if whole.ndim in (4, 5) and axis > 1 else []), axis, whole.ndim - 1):
+        order = [*(other for other in range(whole.ndim) if other != last), last]
+        if whole.permute(order).is_contiguous():
+            return order
+    return None
+
+
 def _joins_along(node: Node, axis: int) -> bool:
     parts, along = arguments_of(node).values()
     whole = value_of(node)
@@ -76,8 +90,7 @@ def _channels_last(node: Node, builder: Builder) -> Node:
 
 def joined(cat: Node, fused: Container[Node], stand_in: Callable[[Node], Node], builder: Builder) -> Node | None:
     """A concatenation of frames, straight from where each was made. A cache of frames then needs no copy of its own."""
-    whole = value_of(cat)
-    axis = arguments_of(cat)["dim"] % whole.ndim
+    whole, axis = value_of(cat), axis_of(cat)
     if whole.ndim not in (4, 5) or axis < 2 or not _joins_along(cat, axis) or not whole.shape[axis]:
         return None
     pieces = _pieces(

@@ -21,11 +21,13 @@ from .nodes import (
     input_of,
     is_pointwise,
     is_view,
+    only_reader,
     region_of,
     same,
     same_sizes,
     target_of,
     value_of,
+    view_as,
 )
 
 _ANY_LAYOUT = frozenset(
@@ -54,6 +56,11 @@ def _lies_alike(a: Any, b: Any) -> bool:
 
 def _long_axes(tensor: torch.Tensor) -> list[int]:
     return [axis for axis in order_of(tensor) if not same(tensor.shape[axis], 1)]
+
+
+def laid_like(node: Node, wanted: torch.Tensor, builder: Builder) -> Node:
+    """With its axes in the same order in memory, so that it can stand for a packed tensor."""
+    return node if _long_axes(value_of(node)) == _long_axes(wanted) else builder.in_order(node, order_of(wanted))
 
 
 class Layouts:
@@ -96,8 +103,8 @@ class Layouts:
 
     def visit(self, node: Node) -> None:
         target, inputs = target_of(node), [other for other in node.all_input_nodes if other in self.replaced]
-        if joined := self._joined_for_convolution(node):
-            self.replaced[node] = joined
+        if image := self._joined_for_convolution(node) or self._reshaped_channels_last(node):
+            self.replaced[node] = image
         elif target in decompositions.KEPT and target in decompositions.after_matching():
             self._decompose(node)
         elif not inputs:
@@ -124,6 +131,26 @@ class Layouts:
         if follows_call and precedes_call:
             return frames.padded(node, self.replaced[input_of(node)], self.builder)
         return None
+
+    def _reshaped_channels_last(self, node: Node) -> Node | None:
+        """PyTorch packs an image to regroup its pixels. Channels-last, that takes no copy or a simpler one."""
+        if not self._infers or node.target not in VIEWS_TO_A_SHAPE or target_of(node.args[0]) is not aten.clone.default:
+            return None
+        copy, shape = input_of(node), value_of(node).shape
+        base = image = self.any_layout(input_of(copy))
+        while is_view(base):
+            base = input_of(base)
+        old = value_of(image)
+        if base.op != "call_function" or copy in self._fused or not only_reader(copy) or min(old.ndim, len(shape)) < 4:
+            return None
+        if (view := view_as(old, shape)) is not None and _long_axes(view)[-1:] == [1]:
+            return self.builder.reshape(image, shape)
+        is_shuffled = input_of(copy) in self.replaced and old.ndim >= 6  # by depth-to-space
+        if not (is_shuffled or _long_axes(old)[-1:] == [1]) or not same_sizes(old.shape[:2], shape[:2]):
+            return None
+        pixels = self.builder.permute(image, [0, *range(2, old.ndim), 1])
+        pixels = self.builder.reshape(pixels, [shape[0], *shape[2:], shape[1]])
+        return self.builder.permute(pixels, [0, -1, *range(1, len(shape) - 1)])
 
     def _takes_any_layout(self, node: Node) -> bool:
         listed = getattr(node.target, "overloadpacket", None) in _ANY_LAYOUT and node.target is not aten.view.dtype

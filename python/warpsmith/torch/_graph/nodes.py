@@ -17,6 +17,8 @@ Shape: TypeAlias = Sequence[Size]
 
 CAST = prims.convert_element_type.default
 VIEWS_TO_A_SHAPE = (aten.view.default, aten._unsafe_view.default, aten.reshape.default)
+RESHAPES = (*VIEWS_TO_A_SHAPE, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
+SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 SIZE_READERS = (aten.sym_size.int, aten.sym_numel.default)
 BORDERS = {
     getattr(aten, f"{name}_pad{axes}d").default: step
@@ -58,11 +60,31 @@ def readers_of(node: Node) -> list[Node]:
     return [user for user in node.users if user.target not in SIZE_READERS and (user.users or user.is_impure())]
 
 
+def only_reader(node: Node) -> Node | None:
+    readers = readers_of(node)
+    return readers[0] if len(readers) == 1 else None
+
+
 def is_view(node: Node) -> bool:
     target = target_of(node)
     if target is operator.getitem:
         return is_view(input_of(node))
     return isinstance(target, torch._ops.OpOverload) and (target.is_view or target in VIEWS_TO_A_SHAPE)
+
+
+def view_as(tensor: torch.Tensor, shape: Shape) -> torch.Tensor | None:
+    """None if that would take a copy."""
+    view = tensor.reshape(shape)
+    return view if view.untyped_storage() is tensor.untyped_storage() else None
+
+
+def viewed(tensor: torch.Tensor | None, views: Sequence[Node]) -> torch.Tensor | None:
+    """What these permutations and reshapes would make of another tensor. None if one of them would copy it."""
+    for view in views:
+        if tensor is not None:
+            permutes = view.target is aten.permute.default
+            tensor = tensor.permute(arguments_of(view)["dims"]) if permutes else view_as(tensor, value_of(view).shape)
+    return tensor
 
 
 def is_arrangement(node: Node) -> bool:

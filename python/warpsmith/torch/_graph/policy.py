@@ -36,7 +36,7 @@ _SMALL_BYTES = 1 << 20
 """Below this a layer's time is its launch, whoever runs it."""
 ATTENTION = "it is part of attention, which Inductor can fuse whole"
 _SOFTMAX = (aten._softmax.default, aten._safe_softmax.default, aten._softmax_backward_data.default)
-_LAYERS = (aten.convolution.default, aten.mm.default, aten.addmm.default, aten.bmm.default)
+LAYERS = (aten.convolution.default, aten.mm.default, aten.addmm.default, aten.bmm.default)
 
 
 def needs_tcgen05(device: torch.device) -> bool:
@@ -44,6 +44,10 @@ def needs_tcgen05(device: torch.device) -> bool:
     if device.type == "cuda" and torch.cuda.is_available():
         return torch.cuda.get_device_capability(device)[0] in (10, 11)
     return re.search(r":(g?b[1-3]00|sm_1[01]\d)", str(_devices.default)) is not None
+
+
+def takes_device(device: torch.device, any_device: bool) -> bool:
+    return any_device or device.type == "cuda" or (device.type == "cpu" and is_emulated())
 
 
 def _nears_softmax(node: Node, forwards: bool, reach: int = 10) -> bool:
@@ -102,7 +106,7 @@ def gains_from_norm(fusion: Fusion, claimed: Container[Node]) -> bool:
         x = layer.inputs["x"]
         while is_view(x):
             x = input_of(x)
-        return x in claimed or any(reader.target in _LAYERS for reader in readers_past_arrangements(fusion.last))
+        return x in claimed or any(reader.target in LAYERS for reader in readers_past_arrangements(fusion.last))
     if not any(convolutions_after(fusion.last)):
         return False
     # Inductor's layer norm is one pass too, unless its result must then be joined or padded.
@@ -124,7 +128,7 @@ def refusal(layer: Layer, any_device: bool) -> str:
     """Why the layer is left to PyTorch; nothing if it is taken."""
     result = value_of(layer.node)
     tensors = [value_of(node) for node in (*layer.inputs.values(), layer.gain, layer.addend) if node is not None]
-    if not (any_device or result.is_cuda or (result.is_cpu and is_emulated())):
+    if not takes_device(result.device, any_device):
         return f"its tensors are on {result.device}"
     if layer.refusal:
         return layer.refusal

@@ -1,5 +1,6 @@
 """Replaces a graph's layers by calls of warpsmith, and decomposes what had been kept whole for that."""
 
+import functools
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -7,7 +8,22 @@ import torch
 from torch.fx import Graph, Node
 
 from ..._core import Problem
-from . import epilogue, layers, moments, norms, policy, problems, products, projections, training
+from . import (
+    attention,
+    chunks,
+    epilogue,
+    gated,
+    layers,
+    moments,
+    norms,
+    policy,
+    problems,
+    products,
+    projections,
+    shuffles,
+    training,
+    upsampling,
+)
 from .builder import Builder, faking
 from .emit import Emitter
 from .fusion import Fusion
@@ -50,6 +66,22 @@ def _remove_dead(graph: Graph, replaced: Collection[Node] = ()) -> None:
     for node in reversed(graph.nodes):
         if not node.users and node.op == "call_function" and (node in replaced or not node.is_impure()):
             graph.erase_node(node)
+
+
+def _respell(graph: Graph, settings: Settings, frozen: Collection[Node]) -> None:
+    """Writes the same work with operators that can be fused, where no gradient needs the values in between."""
+    for respell in (
+        attention.open_wide_heads,
+        lambda graph, _: layers.attach_biases(graph),
+        gated.split_projections,
+        chunks.merge_norms,
+        upsampling.broadcast_modulations,
+        upsampling.move_to_convolutions,
+        functools.partial(shuffles.reorder_filters, constants=projections.constants_of(graph, frozen)),
+    ):
+        mark_regions(graph)
+        respell(graph, settings.any_device)
+        _remove_dead(graph)
 
 
 def _norm_at(node: Node, claimed: set[Node], settings: Settings, infers: bool) -> tuple[Fusion, list[Node]] | None:
@@ -130,10 +162,12 @@ def rewrite(graph: Graph, settings: Settings, frozen: Collection[Node] = ()) -> 
         layers.split_gradients(graph, Builder(graph))
         training.remove_aliases(graph)
         _remove_dead(graph)
+        infers = not any(map(is_backward, graph.nodes))
+        if infers:
+            _respell(graph, settings, frozen)
         constants = projections.constants_of(graph, frozen)
         projections.hoist(graph, constants)
         mark_regions(graph)
-        infers = not any(map(is_backward, graph.nodes))
         fusions, left = _match(graph, settings, infers)
 
         ours = {node for f in fusions for node in (f.layer.call, *f.layer.absorbed, *f.nodes)}

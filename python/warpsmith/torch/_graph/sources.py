@@ -61,10 +61,13 @@ def _repeats(index: Node, factor: int) -> bool:
         return False
 
 
-def _not_upsampled(source: Source, node: Node) -> Source | None:
-    arguments, axes = arguments_of(node), len(source.before)
+def factors_of(node: Node) -> list[int] | None:
+    """For each axis of an image, if the node is nearest upsampling."""
+    if target_of(node) is not aten._unsafe_index.Tensor:
+        return None
+    arguments, axes = arguments_of(node), value_of(node).ndim - 2
     small, large, indices = value_of(arguments["self"]), value_of(node), arguments["indices"]
-    if len(readers_of(node)) != 1 or max(source.upsample) > 1 or not small.ndim == large.ndim == len(indices):
+    if not small.ndim == large.ndim == len(indices):
         return None
     if [index is None for index in indices] != [True, True] + [False] * axes:
         return None
@@ -76,7 +79,12 @@ def _not_upsampled(source: Source, node: Node) -> Source | None:
         whole = 1 <= factor <= _MOST_REPEATS and same(large.shape[axis], factor * small.shape[axis])
         if not (lies_along_axis and whole and _repeats(indices[axis], factor)):
             return None
-    return source._replace(upsample=factors)
+    return factors
+
+
+def _not_upsampled(source: Source, node: Node) -> Source | None:
+    factors = factors_of(node) if len(readers_of(node)) == 1 and max(source.upsample) == 1 else None
+    return source._replace(upsample=factors) if factors else None
 
 
 _STEPS = {aten.constant_pad_nd.default: _unpadded, aten._unsafe_index.Tensor: _not_upsampled}
