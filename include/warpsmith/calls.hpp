@@ -36,8 +36,9 @@ struct Epilogue {
   std::optional<ConstTensor> residual{};
   std::optional<ConstTensor> gate{};
   std::vector<Tensor> copies{};
-  std::map<std::string, ConstTensor> others{};  ///< the operands of any other steps, by the step's name
-  std::optional<Tensor> moments{};              ///< [n, channels, 2], for the step of that name
+  std::map<std::string, ConstTensor> others{};  ///< the operands of any other steps, by name
+  std::optional<Tensor> moments{};              ///< for the steps that end in that word
+  std::optional<Tensor> sums{};                 ///< likewise
 };
 
 /// The order of the axes in the tensors' shapes. Their order in memory is whatever the strides say.
@@ -77,7 +78,7 @@ struct Pooling {
 
 enum class NormKind { group, batch, layer, rms, l2 };
 
-/// x has 2 to 5 axes. Its moments are [n, c, 2] in either layout, and only group and batch norm take them.
+/// x has 2 to 5 axes. Only group and batch norm take moments, whose shape is the same in either layout.
 struct Normalisation {
   NormKind kind = NormKind::group;
   std::int64_t groups = 1;
@@ -85,6 +86,13 @@ struct Normalisation {
   Layout layout = Layout::nhwc;
   std::optional<ConstTensor> given_moments{};
   std::optional<Tensor> written_moments{};
+};
+
+/// The weight that a norm was run with, and the gradients of that and of its bias.
+struct Affine {
+  ConstTensor weight;
+  Tensor dweight;
+  Tensor dbias;
 };
 
 /// d[m, n] from a[m, k] and b[k, n]. Each may have a batch axis in front; an input without one serves every batch.
@@ -103,6 +111,11 @@ WARPSMITH_API void pool(const ConstTensor& x, const Tensor& y, const Pooling& po
 WARPSMITH_API void norm(const ConstTensor& x, const Tensor& y, const Normalisation& normalisation,
                         const Epilogue& epilogue = {}, Stream stream = nullptr, const Options& options = {});
 
+/// dx, from the gradient of a norm's result and its input x. Moments that are given are the joint ones of x and dy.
+WARPSMITH_API void norm_gradient(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+                                 const std::optional<Affine>& affine = {}, const Epilogue& epilogue = {}, Stream stream = nullptr,
+                                 const Options& options = {});
+
 /// The problems that those calls would run, to plan or tune. Pointers count only for their alignment, and may be null.
 WARPSMITH_API Problem gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d,
                                    const Epilogue& epilogue = {});
@@ -111,5 +124,7 @@ WARPSMITH_API Problem conv_problem(const ConstTensor& first, const ConstTensor& 
 WARPSMITH_API Problem pool_problem(const ConstTensor& x, const Tensor& y, const Pooling& pooling);
 WARPSMITH_API Problem norm_problem(const ConstTensor& x, const Tensor& y, const Normalisation& normalisation,
                                    const Epilogue& epilogue = {});
+WARPSMITH_API Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+                                            const std::optional<Affine>& affine = {}, const Epilogue& epilogue = {});
 
 }  // namespace warpsmith

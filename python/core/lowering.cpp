@@ -245,6 +245,8 @@ Problem lower_pool(Arrays arrays, const Pooling& pooling, bool is_gradient) {
 
 Problem lower_norm(Arrays arrays, const Epilogue& epilogue, const Normalisation& normalisation) {
   make_images(arrays, 0);
+  for (Array& array : arrays)
+    if (array.role == "second" && array.shape.size() == 1) insert_axis(array, 0);
   return Internals::wrap(describe_norm(views_of(arrays), normalisation, epilogue));
 }
 

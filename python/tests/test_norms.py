@@ -32,6 +32,17 @@ def test_values_and_derivatives(device, name):
     torch.testing.assert_close(*(torch.func.vjp(f, *inputs)[1](changes[0]) for f in (ours, theirs)))
 
 
+def test_a_gradient_runs_on_the_kernels_and_has_a_gradient_itself(device):
+    x = torch.randn(SHAPE, dtype=torch.float64, device=device, requires_grad=True)
+    change = torch.randn_like(x)
+    ours, theirs = warpsmith.group_norm(x, 2, None, None, 0.1), F.group_norm(x, 2, None, None, 0.1)
+    with warpsmith.record() as problems:
+        torch.testing.assert_close(*(torch.autograd.grad(y, x, change, retain_graph=True) for y in (ours, theirs)))
+    assert ["kind=dgrad" in str(problem) for problem in problems] == [True]
+    slopes = [torch.autograd.grad(y, x, change, create_graph=True)[0] for y in (ours, theirs)]
+    torch.testing.assert_close(*(torch.autograd.grad(slope, x, change) for slope in slopes))
+
+
 def test_channels_last_stays_so_and_the_epilogue_is_fused(device):
     x = torch.randn(2, 16, 3, 5, device=device).half().contiguous(memory_format=torch.channels_last)
     weight, gate = torch.randn(16, device=device), torch.randn(2, 16, 1, 1, device=device).half()

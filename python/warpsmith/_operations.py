@@ -334,6 +334,8 @@ class Norm(NamedTuple):
     kind: str
     groups: int
     eps: float
+    is_gradient: bool = False
+    """Of the input: from the result's gradient, and the input itself."""
 
     def is_per_pixel(self) -> bool:
         return self.kind not in ("group", "batch")

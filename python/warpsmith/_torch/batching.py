@@ -47,7 +47,7 @@ def _batched_pool_gradient(call: Call, operation: PoolGradient, axes: dict[str, 
 def _keeps_images_apart(sample: Call) -> bool:
     operation = sample.operation
     if isinstance(operation, Norm):
-        return operation.kind != "batch" and sample.tensors["first"].ndim > 1
+        return operation.kind != "batch" and not operation.is_gradient and sample.tensors["first"].ndim > 1
     return not (isinstance(operation, Gradient) and operation.of_weight)
 
 

@@ -77,7 +77,7 @@ class _Recorded(torch.autograd.Function):
             elif isinstance(operation, PoolGradient):
                 found["first"] = gradients.pooled_again(operation.pool, second, grad, ctx.settings)
             elif isinstance(operation, Norm):
-                found["first"] = gradients.through_norm(operation, first, grad) * ctx.settings.epilogue.alpha
+                found["first"] = gradients.norm_gradient(operation, first, _widened(grad, grad.dtype), ctx.settings)
             elif isinstance(operation, Product):
                 _require_derivatives(ctx.roles, first, second)
                 found = gradients.grouped_gradients(operation, first, second, grad, run, needs)
@@ -126,6 +126,9 @@ def differentiable(call: Call) -> Tensor:
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.tensors.values())
     if not (records or tangents) or not call.result_dtype().is_floating_point:
         return _below(call)
+    if isinstance(call.operation, Norm) and call.operation.is_gradient:
+        slope = gradients.through_norm(call.operation, call.tensors["second"], call.tensors["first"])
+        return (slope * call.settings.epilogue.alpha).to(call.result_dtype())
     # A product with operands that have no derivatives stays whole, and says so only if one is asked for.
     stays_whole = isinstance(call.operation, Product) and call.tensors.keys() != {"first", "second", "offsets"}
     if not (is_bare(call) or stays_whole):

@@ -87,8 +87,13 @@ def bias_gradient(operation: Operation, second: Tensor | None, grad: Tensor, dty
     return by_channel[None].sum(tuple(range(by_channel.ndim)), dtype=dtype)
 
 
+def norm_gradient(norm: Norm, x: Tensor, grad: Tensor, settings: Settings) -> Tensor:
+    dtype = torch.promote_types(x.dtype, grad.dtype)
+    return apply(Call(norm._replace(is_gradient=True), {"first": grad.to(dtype), "second": x.to(dtype)}, settings))
+
+
 def through_norm(norm: Norm, x: Tensor, change: Tensor) -> Tensor:
-    """The Jacobian times `change`, by PyTorch's operations. It is symmetric, so this serves both modes."""
+    """The Jacobian times `change`, by PyTorch's operations, which have derivatives. It serves both modes."""
     shape, dtype = x.shape, torch.promote_types(x.dtype, torch.float32)
     x, change = x.to(dtype), change.to(dtype)
     if norm.kind == "group":

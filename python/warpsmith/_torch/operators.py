@@ -135,7 +135,7 @@ KINDS = {
         lambda shape, *pool: PoolGradient(shape, _pool(*pool)),
         lambda gradient: (gradient.shape, *_pool_arguments(gradient.pool)),
     ),
-    "norm": _Kind("str kind, int groups, float eps", Norm, Norm, tuple),
+    "norm": _Kind("str kind, int groups, float eps, bool is_gradient", Norm, Norm, tuple),
 }
 
 

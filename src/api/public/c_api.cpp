@@ -74,6 +74,7 @@ Epilogue epilogue_of(const warpsmith_epilogue* from) {
     const Tensor tensor = tensor_of(&named.tensor, named.name);
     if (name == "copy") e.copies.push_back(tensor);
     else if (name == "moments" && !e.moments) e.moments = tensor;
+    else if (name == "sums" && !e.sums) e.sums = tensor;
     else if (name == "c" ? std::exchange(e.c, tensor).has_value() : !e.others.emplace(name, tensor).second)
       throw ws::bad_input("{} is given twice", name);
   }
@@ -196,6 +197,19 @@ warpsmith_status warpsmith_pool(const warpsmith_tensor* x, const warpsmith_tenso
     const Tensor image = tensor_of(x, "x");
     pool(image, tensor_of(y, "y"), pooling_of(*given(pooling, "pooling"), x->rank - 2, alpha), stream,
          options_of(options));
+  });
+}
+
+warpsmith_status warpsmith_norm_gradient(const warpsmith_tensor* dy, const warpsmith_tensor* x, const warpsmith_tensor* dx,
+                                         const warpsmith_normalisation* normalisation, const warpsmith_tensor* weight,
+                                         const warpsmith_tensor* dweight, const warpsmith_tensor* dbias,
+                                         const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+  return guarded([&] {
+    std::optional<Affine> affine;
+    if (weight != nullptr || dweight != nullptr || dbias != nullptr)
+      affine = {tensor_of(weight, "weight"), tensor_of(dweight, "dweight"), tensor_of(dbias, "dbias")};
+    norm_gradient(tensor_of(dy, "dy"), tensor_of(x, "x"), tensor_of(dx, "dx"), normalisation_of(*given(normalisation, "normalisation")),
+                  affine, epilogue_of(epilogue), stream, options_of(options));
   });
 }
 

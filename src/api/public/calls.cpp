@@ -109,6 +109,7 @@ Views with_epilogue(Views views, const Epilogue& e) {
   for (size_t i = 0; i < e.copies.size(); ++i) views.fused.push_back(view_of(e.copies[i], kCopies[i]));
   for (const auto& [name, tensor] : e.others) views.fused.push_back(view_of(tensor, name));
   if (e.moments) views.fused.push_back(view_of(*e.moments, "moments"));
+  if (e.sums) views.fused.push_back(view_of(*e.sums, "sums"));
   return views;
 }
 
@@ -120,6 +121,15 @@ Views views_of(const ConstTensor& x, const Tensor& y, const Normalisation& n, co
   Views views = with_epilogue({{view_of(x), std::nullopt, view_of(y)}}, epilogue);
   if (n.given_moments) views.fused.push_back(view_of(*n.given_moments, "moments"));
   if (n.written_moments) views.fused.push_back(view_of(*n.written_moments, "moments"));
+  return views;
+}
+
+Views views_of(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+               const std::optional<Affine>& affine, const Epilogue& epilogue) {
+  Views views = views_of(dy, dx, normalisation, epilogue);
+  views.main[ws::kSecond] = view_of(x);
+  if (affine)
+    views.fused.insert(views.fused.end(), {view_of(affine->weight, "weight"), view_of(affine->dweight, "dweight"), view_of(affine->dbias, "dbias")});
   return views;
 }
 
@@ -166,6 +176,12 @@ void call(const Views& views, const Signature& operation, Stream stream, const O
   plan->executable().run(addresses, stream);
 }
 
+void call_norm(const Views& views, const Normalisation& n, const Epilogue& epilogue, Stream stream, const Options& options) {
+  const Signature operation(std::string_view("norm"), epilogue.alpha, epilogue.beta, epilogue.steps, n.kind, n.groups,
+                            n.eps, n.layout, n.given_moments.has_value(), n.written_moments.has_value(), views[ws::kSecond].has_value());
+  call(views, operation, stream, options, [&] { return describe_norm(views, n, epilogue); });
+}
+
 void call(const ProductCall& p, const Epilogue& epilogue, Stream stream, const Options& options) {
   const Signature operation(std::string_view("product"), epilogue.alpha, epilogue.beta, epilogue.steps, p.a_block.outer,
                             p.a_block.k, p.b_block.outer, p.b_block.k);
@@ -208,6 +224,11 @@ Problem norm_problem(const ConstTensor& x, const Tensor& y, const Normalisation&
   return Internals::wrap(describe_norm(views_of(x, y, normalisation, epilogue), normalisation, epilogue));
 }
 
+Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+                              const std::optional<Affine>& affine, const Epilogue& epilogue) {
+  return Internals::wrap(describe_norm(views_of(dy, x, dx, normalisation, affine, epilogue), normalisation, epilogue));
+}
+
 void gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Epilogue& epilogue, Stream stream,
           const Options& options) {
   const Views views = views_of(a, b, d, epilogue);
@@ -234,11 +255,12 @@ void pool(const ConstTensor& x, const Tensor& y, const Pooling& pooling, Stream 
 
 void norm(const ConstTensor& x, const Tensor& y, const Normalisation& normalisation, const Epilogue& epilogue,
           Stream stream, const Options& options) {
-  const Views views = views_of(x, y, normalisation, epilogue);
-  const Normalisation& n = normalisation;
-  const Signature operation(std::string_view("norm"), epilogue.alpha, epilogue.beta, epilogue.steps, n.kind, n.groups,
-                            n.eps, n.layout, n.given_moments.has_value(), n.written_moments.has_value());
-  call(views, operation, stream, options, [&] { return describe_norm(views, normalisation, epilogue); });
+  call_norm(views_of(x, y, normalisation, epilogue), normalisation, epilogue, stream, options);
+}
+
+void norm_gradient(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+                   const std::optional<Affine>& affine, const Epilogue& epilogue, Stream stream, const Options& options) {
+  call_norm(views_of(dy, x, dx, normalisation, affine, epilogue), normalisation, epilogue, stream, options);
 }
 
 }  // namespace warpsmith

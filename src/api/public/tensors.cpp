@@ -224,7 +224,12 @@ ws::Problem describe_norm(const Views& views, const Normalisation& normalisation
   norm.eps = normalisation.eps;
   if (normalisation.given_moments) norm.moments = ws::Norm::Moments::given;
   if (normalisation.written_moments) norm.moments = ws::Norm::Moments::out;
-  return finish_image(start(norm, views, epilogue), views, normalisation.layout);
+  const auto weight = std::ranges::find(views.fused, "weight", &View::name);
+  norm.is_gradient = views[ws::kSecond].has_value();
+  norm.is_affine = norm.is_gradient && weight != views.fused.end();
+  ws::Problem problem = start(norm, views, epilogue);
+  problem.f32_vectors = norm.is_affine && weight->type == DType::f32;
+  return finish_image(problem, views, normalisation.layout);
 }
 
 }  // namespace warpsmith

@@ -33,6 +33,7 @@ ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::Sca
 ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
 /// The views of a gradient are dy, x for max pooling, and dx.
 ws::Problem describe_pool(const Views& views, const Pooling& pooling, bool is_gradient = false);
+/// The views of a gradient are dy, x and dx.
 ws::Problem describe_norm(const Views& views, const Normalisation& normalisation, const Epilogue& epilogue);
 
 }  // namespace warpsmith
