@@ -8,7 +8,7 @@ VENV := $(BUILD)/python
 FUZZ_SECONDS ?= 10
 SEED ?= $(shell date +%s)
 
-.PHONY: all setup run test test-python sanitize fuzz lint format dist wheel clean
+.PHONY: all setup run test test-python sanitize fuzz lint format dist wheel figures clean
 
 all: setup
 	cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS) --log-level=WARNING
@@ -59,6 +59,12 @@ dist: all
 wheel: SETUP_FLAGS = --peers --python
 wheel: setup
 	scripts/wheel.sh wheelhouse
+
+# With the package installed, on a machine with a GPU. make figures PARTS="training layers-1"
+figures:
+	python scripts/figures.py $(PARTS)
+	python scripts/tables.py
+	python scripts/chart.py
 
 clean:
 	rm -rf $(BUILD) dist wheelhouse

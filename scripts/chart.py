@@ -1,16 +1,13 @@
 """Draws docs/performance.svg from docs/performance.jsonl."""
 
-import json
 import statistics
-from pathlib import Path
 
 import matplotlib.pyplot as plt
-
-DOCS = Path(__file__).parents[1] / "docs"
+from figures import LAYERS, read
 
 
 def main() -> None:
-    rows = [json.loads(line) for line in (DOCS / "performance.jsonl").read_text().splitlines()]
+    rows = [row for row in read(LAYERS) if "vendor_us" in row]
     speedups: dict[str, list[float]] = {}
     for row in rows:
         card = row["device"].split()[1]
@@ -35,7 +32,7 @@ def main() -> None:
     axes.set_xlabel("Speed-up over cuBLAS and cuDNN: rows and their mean")
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.tick_params(left=False)
-    figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
+    figure.savefig(LAYERS.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
 
 
 if __name__ == "__main__":
