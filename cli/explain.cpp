@@ -86,7 +86,8 @@ void explain(const Settings& settings, const Row& row, const Target& target) {
   const Recipe recipe = choice.candidate.recipe();
 
   Json launches = Json::array(), runners_up = Json::array();
-  for (const Pass& pass : recipe.passes) launches.push_back(describe(pass, request.target));
+  for (const Pass& pass : recipe.passes)
+    if (pass.when.unprepared) launches.push_back(describe(pass, request.target));
   // The next few, and the best of each family that they leave out.
   std::map<std::string, int> listed{{choice.candidate.knobs.family(), 1}};
   for (const Candidate& other : proposal.candidates) {

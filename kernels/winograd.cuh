@@ -15,23 +15,20 @@ constexpr hopper::Config kGemm = C.gemm;
 template <Config C>
 constexpr hopper::Config kEpilogue = epilogue_of(C);
 
-/// Where a warp's 16 groups lie in the result, for two slices that are `step` apart.
+/// Where a warp's 16 groups lie in the result, for one slice.
 template <Config C>
 struct SliceRows {
   static constexpr bool kInOneImage = true;
   hopper::Patch<kGemm<C>> first;
-  int slice, step, rows;
+  int slice;
   struct Box {
     int at[5];
   };
 
-  /// Along the height, a box's two rows are a group apart. Its map has an axis of two such rows, beside one of all rows
-  /// that starts a group early. A box whose second row would be outside starts at the end of the first axis.
-  WS_DEVICE Box box(int block, int column) const {
-    const int at = (C.along_time ? first.z : first.y) * C.outputs + slice + block * step;
-    if constexpr (C.along_time) return {{column, first.x, first.y, at, first.image}};
-    const bool is_last = at < rows && at + C.outputs >= rows;
-    return {{column, first.x, int(is_last), is_last ? at : at + C.outputs, first.image}};
+  /// Along the height, a box's two rows are a group apart, which its tensor map says.
+  WS_DEVICE Box box(int /*block*/, int column) const {
+    const int at = (C.along_time ? first.z : first.y) * C.outputs + slice;
+    return {{column, first.x, C.along_time ? first.y : at, C.along_time ? at : first.z, first.image}};
   }
   WS_DEVICE int image(const hopper::Params& /*p*/, int /*block*/, int /*i*/) const { return first.image; }
 };
@@ -47,11 +44,11 @@ class Kernel {
     set_up();
     if (transforms_are_spoilt(preamble_)) return;
     if (warp_ >= kConsumerWarps) {
-      ptx::setmaxnreg_dec<40>();
+      ptx::setmaxnreg_dec<24>();
       if (warp_ == kConsumerWarps && ptx::elect_sync()) produce();
       LoaderA::template run_own_warps<PointScheduler<C>>(warp_ - kConsumerWarps - 1, p_, maps_[hopper::kMapA], shared_);
     } else {
-      ptx::setmaxnreg_inc<232>();
+      ptx::setmaxnreg_inc<240>();
       consume();
     }
   }
@@ -61,9 +58,13 @@ class Kernel {
   using LoaderB = hopper::MatrixLoaderB<kGemm<C>>;
   using Reader = typename LoaderA::Reader;
   using Epilogue = hopper::BoxEpilogue<kEpilogue<C>, SliceRows<C>>;
-  using Products = PointProducts<C.outputs, C.gemm.tile_n>;
+  using Products = PointProducts<C.outputs, C.gemm.tile_n, has_stash(C)>;
+  template <int Index>
+  using Slice = typename Products::template Slice<Index>;
+  static constexpr int kBoxes = hopper::Layout(kEpilogue<C>).boxes;
   static constexpr hopper::Layout kLayout{C.gemm};
-  static constexpr int kStageBytes = kLayout.stage_bytes, kEpilogueOffset = epilogue_offset(C);
+  static constexpr int kStageBytes = kLayout.stage_bytes, kStashOffset = stash_offset(C),
+                       kEpilogueOffset = epilogue_offset(C);
   static constexpr int kTaps = C.gemm.window_h * C.gemm.window_w, kSlices = C.gemm.tile_k / 16;
   static constexpr int kZero = C.outputs, kInfinity = C.outputs + 1;
 
@@ -100,63 +101,93 @@ class Kernel {
     pipeline_.finish();
   }
 
+  /// All slices but one are stored while the tensor cores work on a later product, and the last on the next tile's.
   WS_DEVICE void consume() {
     Reader a(shared_, warp_ / 4);
     Epilogue epilogue(p_, maps_, shared_ + kEpilogueOffset, warp_, lane_);
+    TileScheduler<C> scheduler(p_);
+    const auto start_slice = [&](int slice) {
+      const hopper::Tile tile = scheduler.tile();
+      epilogue.start_tile(tile, {a.rows(p_, tile, warp_ % 4).first, slice});
+    };
     WS_NO_UNROLL
-    for (TileScheduler<C> scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
-      // What the epilogue reads is fetched during the last product before it.
-      const auto prefetch = [&](int slice, int step) {
-        const hopper::Tile tile = scheduler.tile();
-        epilogue.start_tile(tile, {a.rows(p_, tile, warp_ % 4).first, slice, step, preamble_.rows});
-        epilogue.prefetch();
-      };
+    for (bool follows = false;; follows = true) {
       const bool narrow = scheduler.is_narrow();
-      multiply<0>(a, narrow);
+      multiply_and_store<0, C.outputs - 1>(a, narrow, epilogue, scheduler.has_tile(), follows);
+      if (!scheduler.has_tile()) break;
+      if constexpr (has_stash(C)) products_.stash_first();
       multiply<1>(a, narrow);
       if constexpr (C.outputs == 4) {
         multiply<2>(a, narrow);
-        prefetch(1, 1);
+        start_slice(1);
+        epilogue.prefetch();
         multiply<3>(a, narrow);
+        products_.mix();
+        epilogue.finish(Slice<1>{products_});  // which frees registers for the next product
+        products_.mix_even_slices();
+        start_slice(2);
+        multiply_and_store<kZero, 2>(a, narrow, epilogue);
+      } else {
+        products_.mix();
+        multiply<kZero>(a, narrow);
       }
-      products_.mix();
-      if constexpr (C.outputs == 4) epilogue.finish(typename Products::template SlicePair<1, 2>{products_});
-      multiply<kZero>(a, narrow);
       products_.template add_to_slice<kZero>();
-      prefetch(0, C.outputs - 1);
-      multiply<kInfinity>(a, narrow);
+      start_slice(0);
+      multiply_and_store<kInfinity, 0>(a, narrow, epilogue);
       products_.template add_to_slice<kInfinity>();
-      epilogue.finish(typename Products::template SlicePair<0, C.outputs - 1>{products_});
+      start_slice(C.outputs - 1);
+      scheduler.advance();
     }
     epilogue.drain();
   }
 
-  /// While one warpgroup waits for the end of a product, the other keeps the tensor cores busy.
   template <int Point>
   WS_DEVICE void multiply(Reader& a, bool narrow) {
     products_.template start<Point>();
-    if (!narrow) sum_channels<Point, C.gemm.tile_n>(a);
-    else if constexpr (C.narrow_n > 0) sum_channels<Point, C.narrow_n>(a);
+    finish_product<Point>(a, narrow, 0);
+  }
+
+  /// The slice's prefetch and its boxes are spread among the product's k-blocks.
+  template <int Point, int Stored>
+  WS_DEVICE void multiply_and_store(Reader& a, bool narrow, Epilogue& epilogue, bool multiplies = true,
+                                    bool stores = true) {
+    products_.template start<Point>();
+    const int last = multiplies ? whole_k_blocks() - 1 : 0, step = larger(last / (kBoxes + 1), 1);
+    int k_block = 0;
+    WS_NO_UNROLL
+    for (int box = -1; stores && box < kBoxes; ++box) {
+      const int end = smaller(1 + (box + 1) * step, last);
+      if (k_block < end) main_loop<Point, kSlices>(a, narrow, k_block, end);
+      k_block = end;
+      if (box < 0) epilogue.prefetch();
+      else epilogue.finish_box(Slice<Stored>{products_}, box);
+    }
+    if (multiplies) finish_product<Point>(a, narrow, k_block);
+  }
+
+  /// While one warpgroup waits for the end of a product, the other keeps the tensor cores busy.
+  template <int Point>
+  WS_DEVICE void finish_product(Reader& a, bool narrow, int k_block) {
+    const int whole = whole_k_blocks();
+    main_loop<Point, kSlices>(a, narrow, k_block, whole);
+    if constexpr (C.half_block) main_loop<Point, kSlices / 2>(a, narrow, whole, whole + kTaps);
+    ptx::wgmma_wait<0>();
     release_previous(a);
   }
 
-  template <int Point, int Width>
-  WS_DEVICE void sum_channels(Reader& a) {
-    const int whole = p_.order.k_blocks - (C.half_block ? kTaps : 0);
-    main_loop<Point, Width, kSlices>(a, 0, whole);
-    if constexpr (C.half_block) main_loop<Point, Width, kSlices / 2>(a, whole, whole + kTaps);
-    ptx::wgmma_wait<0>();
-  }
+  WS_DEVICE int whole_k_blocks() const { return p_.order.k_blocks - (C.half_block ? kTaps : 0); }
 
-  /// It takes at least one k-block.
-  template <int Point, int Width, int Slices>
-  WS_DEVICE void main_loop(Reader& a, int k_block, int end) {
-    constexpr int kSkippedBytes = (C.gemm.tile_n - Width) * kLayout.b_row;
+  /// It takes at least one k-block, and leaves the last in flight.
+  template <int Point, int Slices>
+  WS_DEVICE void main_loop(Reader& a, bool narrow, int k_block, int end) {
+    constexpr int kSkippedBytes = (C.gemm.tile_n - C.narrow_n) * kLayout.b_row;
     WS_NO_UNROLL
     do {
       const auto operand = a.acquire(stage());
       pipeline_.wait_until_full();
-      products_.template multiply<Point, Width, Slices>(operand, LoaderB::operand(stage() + kSkippedBytes));
+      if (!narrow) products_.template multiply<Point, C.gemm.tile_n, Slices>(operand, LoaderB::operand(stage()));
+      else if constexpr (C.narrow_n > 0)
+        products_.template multiply<Point, C.narrow_n, Slices>(operand, LoaderB::operand(stage() + kSkippedBytes));
       ptx::wgmma_wait<1>();
       if (k_block > 0) release_previous(a);
       pipeline_.advance();
@@ -171,7 +202,7 @@ class Kernel {
     a.release_previous(lane_);
   }
 
-  Products products_;
+  Products products_{ptx::shared_base() + kStashOffset};
   const Preamble& preamble_;
   const hopper::Params& p_;
   const TensorMap* maps_;

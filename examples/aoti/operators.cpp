@@ -4,6 +4,7 @@
 //   operands  "a b bias d:float16:{0}x64"
 //
 // {i} stands for sizes[i]. `operands` names the inputs and then the outputs, which come with a type and a shape.
+// An input named prepared=KEY is what was made of the filter when the model was packaged.
 #include <ATen/Context.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
@@ -137,6 +138,11 @@ class Call {
     const at::Device device = request.tensors[0].device();
     std::int64_t alignment = 16;
     for (const std::string& word : split(with_sizes(std::string(request.operands), request.sizes), ' ')) {
+      if (word.starts_with(kPrepared)) {
+        prepared_key_ = std::stoull(word.substr(kPrepared.size()));
+        names_.emplace_back(kPrepared);
+        continue;
+      }
       const std::vector<std::string> fields = split(word, ':');
       const auto operand = std::ranges::find(operands, fields.at(0), &warpsmith::OperandInfo::name);
       TORCH_CHECK(operand != operands.end(), text, " has no operand ", fields[0]);
@@ -163,15 +169,23 @@ class Call {
     const at::TensorOptions options = given[0].options();
     Tensors made;
     std::vector<warpsmith::Argument> arguments;
-    for (const at::Tensor& tensor : given) arguments.push_back({names_.at(arguments.size()), tensor.const_data_ptr()});
+    warpsmith::Prepared prepared;
+    auto name = names_.begin();
+    TORCH_CHECK(given.size() <= names_.size(), "there are more tensors than operands");
+    for (const at::Tensor& tensor : given) {
+      if (*name != kPrepared) arguments.push_back({*name, tensor.const_data_ptr()});
+      else if (tensor.nbytes() == plan_->prepared_bytes() && tensor.device() == options.device())
+        prepared = {tensor.const_data_ptr(), prepared_key_};
+      ++name;
+    }
     for (const Output& output : outputs_) {
       made.push_back(at::empty(output.shape, options.dtype(output.type)));
-      arguments.push_back({names_[arguments.size()], made.back().data_ptr()});
+      arguments.push_back({*name++, made.back().data_ptr()});
     }
     // PyTorch's allocator reuses this only for later work on the same stream.
     const size_t bytes = plan_->workspace_bytes();
     const at::Tensor workspace = bytes > 0 ? at::empty({std::int64_t(bytes)}, options.dtype(at::kByte)) : at::Tensor();
-    plan_->run(arguments, stream_of(options.device()), {bytes > 0 ? workspace.data_ptr() : nullptr, bytes});
+    plan_->run(arguments, stream_of(options.device()), {bytes > 0 ? workspace.data_ptr() : nullptr, bytes}, prepared);
     return made;
   }
 
@@ -181,7 +195,10 @@ class Call {
     at::ScalarType type;
   };
 
+  static constexpr std::string_view kPrepared = "prepared=";
+
   std::vector<std::string> names_;
+  std::uint64_t prepared_key_ = 0;
   std::vector<Output> outputs_;
   std::optional<warpsmith::Plan> plan_;
 };

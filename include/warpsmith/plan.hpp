@@ -1,4 +1,5 @@
 #pragma once
+#include <cstdint>
 #include <initializer_list>
 #include <span>
 
@@ -37,6 +38,12 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
+/// What `Plan::prepare` made of some weights. It may be stored, and its memory copied or moved.
+struct Prepared {
+  const void* data = nullptr;
+  std::uint64_t key = 0;  ///< names its form, and not the weights
+};
+
 /// A problem with its kernel chosen and loaded. Immutable and cheap to copy; it owns no device memory.
 class WARPSMITH_API Plan {
  public:
@@ -52,11 +59,19 @@ class WARPSMITH_API Plan {
   /// Its GPU's number, or kEmulator.
   int device() const;
 
+  /// Some kernels transform the filter on every run. For constant weights, `prepare` does that once, on `stream` and
+  /// into `prepared_bytes()` of the caller's memory. That is 0 for other kernels, and `prepare` then does nothing.
+  std::size_t prepared_bytes() const;
+  Prepared prepare(const void* w, Workspace memory, Stream stream = nullptr) const;
+
   /// Launches on `stream`. It neither allocates device memory nor synchronises, so a CUDA graph can capture it.
   /// The result may be exactly `c`, `residual` or `gate`; any other overlap with an output is refused.
-  void run(std::span<const Argument> operands, Stream stream = nullptr, Workspace workspace = {}) const;
-  void run(std::initializer_list<Argument> operands, Stream stream = nullptr, Workspace workspace = {}) const {
-    run(std::span(operands.begin(), operands.size()), stream, workspace);
+  /// `prepared` must be of the `w` that is given. It is ignored if it was made for a kernel that needs another form.
+  void run(std::span<const Argument> operands, Stream stream = nullptr, Workspace workspace = {},
+           Prepared prepared = {}) const;
+  void run(std::initializer_list<Argument> operands, Stream stream = nullptr, Workspace workspace = {},
+           Prepared prepared = {}) const {
+    run(std::span(operands.begin(), operands.size()), stream, workspace, prepared);
   }
 
  private:

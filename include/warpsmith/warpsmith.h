@@ -175,6 +175,22 @@ typedef struct {
 warpsmith_status warpsmith_plan_run(const warpsmith_plan* plan, const warpsmith_argument* arguments, size_t count,
                                     void* stream, void* workspace, size_t workspace_bytes);
 
+/* For constant weights: what a kernel makes of the filter on every run can be made once, in the caller's memory. */
+
+typedef struct {
+  const void* data;
+  uint64_t key; /* names its form, and not the weights */
+} warpsmith_prepared;
+
+/* 0 for a kernel that has nothing to prepare. */
+size_t warpsmith_plan_prepared_bytes(const warpsmith_plan* plan);
+warpsmith_status warpsmith_plan_prepare(const warpsmith_plan* plan, const void* w, void* memory, size_t bytes,
+                                        void* stream, warpsmith_prepared* prepared);
+/* `prepared` must be of the w that is given. It is ignored if it was made for a kernel that needs another form. */
+warpsmith_status warpsmith_plan_run_prepared(const warpsmith_plan* plan, const warpsmith_argument* arguments,
+                                             size_t count, void* stream, void* workspace, size_t workspace_bytes,
+                                             warpsmith_prepared prepared);
+
 /* Tuning and profiling, which need a GPU. */
 
 enum { WARPSMITH_EFFORT_FIRST, WARPSMITH_EFFORT_QUICK, WARPSMITH_EFFORT_FULL };

@@ -70,6 +70,7 @@ struct Config {
   int cluster_m = 1, cluster_n = 1;  ///< blocks along m share B by multicast; blocks along n share A
   int stages = 0;
   int staging = 0;                            ///< boxes of the result that a warp can hold in shared memory
+  int widest_box = 64;                        ///< columns, which the epilogue holds in registers together
   int resident = 1;                           ///< blocks that fit on a multiprocessor
   bool a_along_m = false, b_along_n = false;  ///< the contiguous axis, when it is not k
   int axes = 2;                               ///< that im2col walks
@@ -181,7 +182,7 @@ struct Layout {
         a_scales(c.product.a, c.tile_m, c.tile_k),
         b_scales(c.product.b, c.tile_n, c.tile_k),
         stage_bytes(round_up(a_bytes + b_bytes + a_scales.bytes + b_scales.bytes, 1024)),
-        box_row(row_bytes_for(smaller(c.tile_n & -c.tile_n, 64) * bytes_of(c.chain.out))),
+        box_row(row_bytes_for(smaller(c.tile_n & -c.tile_n, c.widest_box) * bytes_of(c.chain.out))),
         box_columns(box_row / bytes_of(c.chain.out)),
         box_bytes(kBoxRows * box_row),
         boxes(blocks_m * c.tile_n / box_columns),

@@ -56,7 +56,6 @@ constexpr int kRun = 32;
 /// It comes before the Hopper kernel's arguments, in both the Winograd kernel's and its fallback's.
 struct alignas(TensorMap) Preamble {
   Address notes[2] = {};  ///< of the filter's pass and the input's
-  int rows = 0;           ///< of the result, for a transform along the height
 };
 
 struct Config {
@@ -68,45 +67,87 @@ struct Config {
   int narrow_n = 0;  ///< the width of the last column of tiles, if it is less than the others'
 };
 
-/// The epilogue takes two slices of a tile at a time, as two blocks of rows, in shared memory of its own.
+/// Registers hold this many columns of a tile, over all its slices. A tile with more keeps one slice in shared memory.
+constexpr int kColumnsInRegisters = 384;
+WS_INLINE constexpr bool has_stash(const Config& c) { return c.outputs * c.gemm.tile_n > kColumnsInRegisters; }
+
+/// The epilogue takes one slice of a tile at a time, in shared memory of its own.
 WS_INLINE constexpr hopper::Config epilogue_of(const Config& c) {
   hopper::Config epilogue = c.gemm;
   epilogue.load = Load::matrix;
-  epilogue.tile_m *= 2;
   epilogue.stages = 0;
   epilogue.staging = c.staging;
   return epilogue;
 }
-WS_INLINE constexpr int epilogue_offset(const Config& c) { return round_up(hopper::Layout(c.gemm).total, 1024); }
+WS_INLINE constexpr int stash_offset(const Config& c) { return round_up(hopper::Layout(c.gemm).total, 1024); }
+WS_INLINE constexpr int epilogue_offset(const Config& c) {
+  return stash_offset(c) + (has_stash(c) ? c.gemm.tile_m * c.gemm.tile_n * 4 : 0);
+}
 WS_INLINE constexpr int shared_bytes(const Config& c) {
   return epilogue_offset(c) + hopper::Layout(epilogue_of(c)).total;
 }
 
 constexpr int kTileM = 128, kConsumerWarps = 8, kThreads = 32 * (kConsumerWarps + 4);
 
-/// The pass that transforms the input, or the filter.
+/// A prologue's norm, scale and bias make (x - mean) * scale + bias of each of 8 channels.
+struct Factors {
+  float mean[8], scale[8], bias[8];
+};
+
+/// The pass that works those out, for each image.
+namespace factors {
+
+struct Config {
+  Type vectors = Type::f32;
+  bool scales = false, shifts = false;
+};
+
+constexpr int kThreads = 128;
+
+/// Strides are in bytes.
+struct Arguments {
+  norm::MomentsView moments;
+  Address scale = 0, bias = 0, to = 0;
+  i64 scale_stride = 0, bias_stride = 0;
+  int count = 0;  ///< of all images' channels
+  Divisor channels, group;
+  float eps = 0;
+};
+
+}  // namespace factors
+
+/// The pass that transforms the filter and the input, or just one of them.
 namespace transform {
 
 struct Config {
   Type type = Type::f16;
   int outputs = 4;
-  bool is_filter = false;
-  bool contiguous = true;  ///< the channels that are summed over
+  bool contiguous = true;  ///< the filter's channels that are summed over
+  bool normalises = false, activates = false;
+  OpCode activation = OpCode::relu;
+  bool is_plain = false;  ///< it stores the input's slices themselves, for the fallback
 };
 
-constexpr int kThreads = 256, kResident = 3;
-constexpr int kCoordinates = 5, kGroup = 3;  ///< of a run, the fastest first; the one that counts groups
+constexpr int kThreads = 256;
+constexpr int kCoordinates = 5, kGroup = 3;  ///< of a run, the fastest first; the one that counts walks over groups
 
-/// Strides are in bytes.
-struct Arguments {
-  Address from = 0, to = 0, notes = 0;
-  int count = 0;  ///< of vectors of 8 channels
+/// The work on one tensor. Strides are in bytes.
+struct Job {
+  Address from = 0, to = 0, notes = 0, factors = 0;
+  int count = 0;  ///< of vectors of 8 channels, times walks
   Divisor extents[kCoordinates - 1];
-  i64 from_strides[kCoordinates] = {}, to_strides[kCoordinates] = {};
-  i64 channel_stride = 0, slice_stride = 0, point_stride = 0;
+  int groups = 1, walk = 1;    ///< in all, and in a walk
   int origin = 0, slices = 0;  ///< group g starts at slice g * outputs + origin; those outside [0, slices) are zeros
-  float highest_peak = 0;
+  int highest_peak = 0;
+  i64 from_strides[kCoordinates] = {}, to_strides[kCoordinates] = {};  ///< from one group to the next, for kGroup
+  i64 channel_stride = 0, slice_stride = 0, point_stride = 0;
 };
+
+struct Arguments {
+  Job filter, input;
+};
+
+constexpr int kSharedBytes = 2 * kThreads / 32 * sizeof(u32);  ///< a verdict on each job from each warp
 
 }  // namespace transform
 }  // namespace ws::winograd

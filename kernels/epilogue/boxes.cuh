@@ -40,15 +40,18 @@ class BoxEpilogue {
   template <class Mma>
   WS_DEVICE void finish(const Mma& mma) {
     WS_NO_UNROLL
-    for (u32 index = 0; index < kBoxes; ++index) {
-      Box<Mma> box{*this, mma, index};
-      Epilogue<C.input, C.chain>::run(p_.scalars, box);
-      staging_.store(index);
-      if constexpr (C.moments)
-        moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross,
-                         index % kAcross * kColumns);
-    }
+    for (u32 index = 0; index < kBoxes; ++index) finish_box(mma, index);
     if constexpr (C.moments) moments_.finish(tile_);
+  }
+
+  /// For a kernel that has other work between the boxes, which must come in order.
+  template <class Mma>
+  WS_DEVICE void finish_box(const Mma& mma, u32 index) {
+    Box<Mma> box{*this, mma, index};
+    Epilogue<C.input, C.chain>::run(p_.scalars, box);
+    staging_.store(index);
+    if constexpr (C.moments)
+      moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross, index % kAcross * kColumns);
   }
 
   WS_DEVICE void drain() const { Boxes::drain(); }

@@ -11,7 +11,12 @@
 namespace warpsmith::python {
 namespace {
 
-const ws::Operand& operand_in_role(const ws::Plan& plan, const std::string& role) {
+ws::Operand operand_in_role(const ws::Plan& plan, const std::string& role) {
+  if (role.starts_with("prepared=")) {
+    ws::Operand buffer = plan.prepared();
+    if (role != fmt::format("prepared={}", plan.prepared_key())) buffer.shape = {0};
+    return buffer;
+  }
   constexpr std::array<std::string_view, 3> kMain{"first", "second", "result"};
   const auto main = size_t(std::ranges::find(kMain, role) - kMain.begin());
   const ws::Operand* found = main < kMain.size() ? ws::find_operand(plan.operands(), ws::Slot(main)) : nullptr;
@@ -81,7 +86,9 @@ void Launcher::launch(const Pointers& pointers, Stream stream, ws::Address works
   const ws::Plan& plan = Internals::of(plan_);
   const auto addresses_at = [&](const Pointers& offsets) {
     ws::Addresses addresses{};
-    for (size_t i = 0; i < operands_.size(); ++i) addresses[operands_[i].slot] = pointers.at(i) + offsets.at(i);
+    for (size_t i = 0; i < operands_.size(); ++i)
+      if (operands_[i].slot != ws::kPrepared || operands_[i].elements() > 0)
+        addresses[operands_[i].slot] = pointers.at(i) + offsets.at(i);
     addresses[ws::kWorkspace] = workspace;
     return addresses;
   };

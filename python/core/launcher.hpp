@@ -8,7 +8,7 @@ class Launcher {
  public:
   /// `roles` are operands' names, or first, second and result. There is a launch for each list of `offsets`, which
   /// are added to the pointers: so batch axes that no one stride can walk need no copy. `whole` then has the arrays
-  /// that those launches cover together.
+  /// that those launches cover together. The role prepared=KEY is a prepared buffer, which another key leaves unread.
   Launcher(Plan plan, const std::vector<std::string>& roles, std::vector<Pointers> offsets, const Arrays& whole);
 
   const Plan& plan() const { return plan_; }

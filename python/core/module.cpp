@@ -170,7 +170,24 @@ void bind_plans(nb::module_& m) {
       .def_prop_ro("kernel", &Plan::kernel)
       .def_prop_ro("cutlass_name", &Plan::cutlass_name)
       .def_prop_ro("device", &Plan::device)
-      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes);
+      .def_prop_ro("workspace_bytes", &Plan::workspace_bytes)
+      .def_prop_ro("prepared_bytes", &Plan::prepared_bytes)
+      .def_prop_ro("prepared_key", [](const Plan& self) { return Internals::of(self).prepared_key(); })
+      .def(
+          "prepare",
+          [](const Plan& self, ws::Address w, ws::Address memory, ws::Address stream) {
+            Internals::of(self).prepare(w, memory, self.prepared_bytes(), reinterpret_cast<Stream>(stream));
+          },
+          Released());
+  m.def(
+      "choose",
+      [](const Problem& problem, const Options& options) {
+        const ws::Candidate candidate =
+            ws::preferred_candidate(request_for(Internals::of(problem), *open_device(options), options));
+        const ws::Recipe recipe = candidate.recipe();
+        return std::tuple(candidate.name(), recipe.prepared_bytes, ws::prepared_key(recipe));
+      },
+      Released());
   nb::class_<Launcher>(m, "Launcher")
       .def(
           "__init__",

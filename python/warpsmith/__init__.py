@@ -13,7 +13,7 @@ from ._devices import emulate
 from ._dispatch import record
 from ._functions import avg_pool, conv, conv_transpose, linear, matmul, max_pool
 from ._norms import batch_norm, group_norm, layer_norm, rms_norm
-from ._plans import MemoryUse, Plan, Profile, Tuned, limit_memory, memory_use, preload, profile, tune
+from ._plans import MemoryUse, Plan, Prepared, Profile, Tuned, limit_memory, memory_use, preload, profile, tune
 from ._products import QuantisedWeights, grouped_matmul, pack_weights, quantised_linear, scaled_matmul
 
 __version__ = _core.version
@@ -24,6 +24,7 @@ __all__ = [
     "MemoryUse",
     "Operand",
     "Plan",
+    "Prepared",
     "Problem",
     "Profile",
     "QuantisedWeights",

@@ -33,6 +33,20 @@ def _require_fit(operand: _core.Operand, view: View) -> None:
         raise InputError(f"{operand.name} is {got}, but the plan is for {planned}")
 
 
+class Prepared(NamedTuple):
+    """What `Plan.prepare` made of a filter."""
+
+    buffer: Array
+    key: int
+    """Names its form, and not the weights."""
+
+
+def require_prepared(plan: _core.Plan, view: View) -> None:
+    if (view.dtype, view.shape, view.strides) != ("uint8", (plan.prepared_bytes,), (1,)):
+        got = f"{view.dtype} of shape {list(view.shape)} and strides {list(view.strides)}"
+        raise InputError(f"the prepared buffer is {got}, but its key is for {plan.prepared_bytes} packed bytes")
+
+
 class Plan:
     """A problem with its kernel chosen and loaded. `kernel` pins it; fields that the name leaves out are free."""
 
@@ -44,6 +58,9 @@ class Plan:
         self._operands = {operand.name: operand for operand in self.problem.operands}
         views = {name: _dispatch.stored_view(operand) for name, operand in self._operands.items()}
         self._call = _dispatch.bind(Lowered(self.problem, [[0] * len(views)]), self._plan, views, False)
+        roles = [*views, f"prepared={self._plan.prepared_key}"]
+        self._prepared_launcher = _core.Launcher(self._plan, roles, [[0] * len(roles)])
+        self._device: Device = "emulator" if self._plan.device == EMULATOR else self._plan.device
 
     @property
     def kernel(self) -> str:
@@ -57,18 +74,46 @@ class Plan:
     def workspace_bytes(self) -> int:
         return self._plan.workspace_bytes
 
+    @property
+    def prepared_bytes(self) -> int:
+        """0 for a kernel that has nothing to prepare."""
+        return self._plan.prepared_bytes
+
+    def prepare(self, w: Array) -> Prepared:
+        """Makes once what the kernel would make of this filter on every call. Pass it as `prepared`, beside `w`."""
+        if "w" not in self._operands or self._operands["w"].is_output:
+            raise InputError(f"{self.problem} reads no filter, so there is nothing to prepare")
+        framework, gpu, arrays = self._checked({"w": w})
+        if gpu == HOST and self._plan.device != EMULATOR:
+            raise InputError("prepare takes a filter that is on the GPU")
+        buffer = framework.empty(View((self.prepared_bytes,), (1,), "uint8", gpu), w)
+        stream = 0 if gpu == HOST else framework.stream(gpu)
+        self._plan.prepare(framework.address(arrays["w"]), framework.address(buffer), stream)
+        if not framework.knows_streams:
+            self._call.launcher.wait(stream)
+        return Prepared(buffer, self._plan.prepared_key)
+
     def __repr__(self) -> str:
         return f"Plan('{self.problem}', kernel='{self.kernel}')"
 
-    def __call__(self, **operands: Array) -> Array:
+    def __call__(self, *, prepared: Prepared | None = None, **operands: Array) -> Array:
         """Runs on arrays of the stored shapes, and makes the outputs that are not given.
 
         Returns the result, or with `copy` steps a tuple of it and the copies.
+        `prepared` is ignored if it was made for a kernel that needs another form.
         """
         framework, gpu, arrays = self._complete(operands)
         call = self._call._replace(gpu=gpu, copies=gpu == HOST and self._plan.device != EMULATOR)
         outputs = [array for name, array in arrays.items() if self._operands[name].is_output]
-        call.launch(framework, [framework.address(array) for array in arrays.values()], outputs[0])
+        addresses = [framework.address(array) for array in arrays.values()]
+        if prepared is not None and self.prepared_bytes and prepared.key == self._plan.prepared_key:
+            framework_of([outputs[0], prepared.buffer], ["the result", "prepared"])
+            view = framework.view(prepared.buffer)
+            require_prepared(self._plan, view)
+            _devices.place({"the result": gpu, "prepared": view.gpu}, self._device, framework.copies_to_gpu)
+            call = call._replace(launcher=self._prepared_launcher)
+            addresses.append(framework.address(prepared.buffer))
+        call.launch(framework, addresses, outputs[0])
         self._announce(framework, operands, outputs)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
@@ -90,6 +135,13 @@ class Plan:
                 f"{self.problem} takes {', '.join(self._operands)}, of which outputs may be left out; "
                 f"got {', '.join(given) or 'nothing'}"
             )
+        framework, gpu, arrays = self._checked(given)
+        for name in self._operands.keys() - given.keys():
+            arrays[name] = framework.empty(_dispatch.stored_view(self._operands[name], gpu), given[inputs[0]])
+        return framework, gpu, {name: arrays[name] for name in self._operands}
+
+    def _checked(self, given: dict[str, Array]) -> tuple[Framework, int, dict[str, Array]]:
+        """The arrays as kernels can take them, and where they all are."""
         framework = framework_of(list(given.values()), list(given))
         if isinstance(framework, Jax):
             raise TypeError("a Plan cannot take JAX arrays. Call warpsmith.matmul or its kin, with kernel= to pin.")
@@ -102,13 +154,8 @@ class Plan:
             view = framework.view(arrays[name])
             _require_fit(operand, view)
             where[name] = view.gpu
-        _devices.place(
-            where, "emulator" if self._plan.device == EMULATOR else self._plan.device, framework.copies_to_gpu
-        )
-        gpu = where[inputs[0]]
-        for name in self._operands.keys() - given.keys():
-            arrays[name] = framework.empty(_dispatch.stored_view(self._operands[name], gpu), given[inputs[0]])
-        return framework, gpu, {name: arrays[name] for name in self._operands}
+        _devices.place(where, self._device, framework.copies_to_gpu)
+        return framework, next(iter(where.values())), arrays
 
 
 class Tuned(NamedTuple):

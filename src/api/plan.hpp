@@ -9,6 +9,10 @@
 
 namespace ws {
 
+/// Names what a recipe's constant passes make of the weights: recipes with one key can read each other's prepared
+/// buffers. 0 if it has none.
+u64 prepared_key(const Recipe& recipe);
+
 class Plan {
  public:
   /// The request's target is what the device had available, less `spare` multiprocessors that runs leave free.
@@ -28,6 +32,15 @@ class Plan {
   /// Throws InputError for an operand that is missing or misaligned, or that overlaps an output.
   void check(const Addresses& addresses, size_t workspace_bytes) const;
 
+  const Operand& prepared() const { return prepared_; }
+  u64 prepared_key() const { return prepared_key_; }
+  /// Runs the constant passes into the caller's memory. Throws InputError if that, or the weights, will not do.
+  void prepare(Address weights, Address memory, size_t bytes, Stream stream) const;
+  /// Has a run read a prepared buffer, unless that was made for another kernel.
+  void place_prepared(Addresses& addresses, Address memory, u64 key) const {
+    addresses[kPrepared] = key == prepared_key_ && key != 0 ? memory : 0;
+  }
+
  private:
   /// By the count of multiprocessors. Empty where the plan's own kernels cannot be fitted to it.
   struct Refitted {
@@ -35,15 +48,17 @@ class Plan {
     std::map<int, std::optional<Executable>> executables;
   };
 
+  void check_address(const Operand& operand, Address address) const;
   std::optional<Executable> refit(Stream stream) const;
 
   std::shared_ptr<Device> device_;
   Request request_;
   int spare_;
   std::vector<Operand> operands_;
-  Operand workspace_;
+  Operand workspace_, prepared_;
   std::string kernel_;
   Executable executable_;
+  u64 prepared_key_;
   std::shared_ptr<Refitted> refitted_ = std::make_shared<Refitted>();
 };
 

@@ -155,6 +155,8 @@ Plan make_plan(std::shared_ptr<Device> device, const Request& request, int spare
   return {std::move(device), request, candidate, spare};
 }
 
+Candidate preferred_candidate(const Request& request) { return preferred(*store().get(), request); }
+
 void preload(Device& device, std::span<const Request> requests, Observer& observer) {
   const std::shared_ptr<const Registry> registry = store().get();
   std::vector<Candidate> candidates;

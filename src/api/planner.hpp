@@ -10,6 +10,9 @@ namespace ws {
 /// choice's kernels are not at hand, it counts a miss and takes the best that are; with none, it throws Error.
 Plan make_plan(std::shared_ptr<Device> device, const Request& request, int spare = 0);
 
+/// The first of those choices, without compiling or loading it.
+Candidate preferred_candidate(const Request& request);
+
 /// Compiles the plans' kernels on all cores, even while compiling is off, and keeps them loaded.
 void preload(Device& device, std::span<const Request> requests, Observer& observer);
 

@@ -23,19 +23,39 @@ void Executable::run(const Addresses& addresses, Stream stream, bool dependent) 
   std::array<Region, kSlots> regions;
   size_t count = 0;
   for (const Span& span : spans_) regions[count++] = {addresses[span.slot], span.bytes, span.is_written};
+  const bool is_prepared = addresses[kPrepared] != 0;
+  if (is_prepared) regions[count++] = {addresses[kPrepared], prepared_bytes()};
+  for (size_t i = 0; i < kernels_.size(); ++i)
+    if (is_prepared ? recipe_.passes[i].when.prepared : recipe_.passes[i].when.unprepared)
+      launch(i, addresses, {regions.data(), count}, stream, dependent);
+}
 
+void Executable::prepare(Address weights, Address prepared, Stream stream) const {
+  if (prepared_bytes() == 0) return;
+  Addresses addresses{};
+  addresses[kSecond] = weights;
+  addresses[kPrepared] = prepared;
+  const std::array regions{Region{weights, std::ranges::find(spans_, kSecond, &Span::slot)->bytes},
+                           Region{prepared, prepared_bytes(), true}};
+  for (size_t i = 0; i < kernels_.size(); ++i)
+    if (recipe_.passes[i].when.preparing) launch(i, addresses, regions, stream, true);
+}
+
+void Executable::launch(size_t index, const Addresses& addresses, std::span<const Region> regions, Stream stream,
+                        bool dependent) const {
+  const auto address_of = [&](Slot slot, i64 base, std::optional<i64> prepared) {
+    return prepared && addresses[kPrepared] != 0 ? addresses[kPrepared] + *prepared : addresses[slot] + base;
+  };
+  const Pass& pass = recipe_.passes[index];
   alignas(TensorMap) std::array<std::byte, kMaxArgumentBytes> arguments;
-  for (size_t i = 0; i < kernels_.size(); ++i) {
-    const Pass& pass = recipe_.passes[i];
-    std::memcpy(arguments.data(), pass.arguments.data(), pass.arguments.size());
-    for (const Pass::Pointer& pointer : pass.pointers)
-      add_to_address(&arguments[pointer.offset], addresses[pointer.slot] + pointer.base);
-    for (const Pass::Map& map : pass.maps) {
-      const TensorMap encoded = device_->encode(map.spec, addresses[map.slot] + map.spec.base);
-      std::memcpy(&arguments[map.offset], &encoded, sizeof(encoded));
-    }
-    device_->launch({*kernels_[i], pass.grid, arguments.data(), {regions.data(), count}, stream, dependent});
+  std::memcpy(arguments.data(), pass.arguments.data(), pass.arguments.size());
+  for (const Pass::Pointer& pointer : pass.pointers)
+    add_to_address(&arguments[pointer.offset], address_of(pointer.slot, pointer.base, pointer.prepared));
+  for (const Pass::Map& map : pass.maps) {
+    const TensorMap encoded = device_->encode(map.spec, address_of(map.slot, map.spec.base, map.prepared));
+    std::memcpy(&arguments[map.offset], &encoded, sizeof(encoded));
   }
+  device_->launch({*kernels_[index], pass.grid, arguments.data(), regions, stream, dependent});
 }
 
 }  // namespace ws

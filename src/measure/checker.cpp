@@ -7,8 +7,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "problem/prologue.hpp"
+
 namespace ws {
 namespace {
+
+/// How far a norm's result near zero may be off in f32, on test data.
+constexpr double kNormSlack = 0x1p-18;
 
 /// For a small problem, the host is quicker than compiling the reference kernel.
 bool is_small(const Problem& problem) { return std::max(problem.flops(), 20 * bytes_moved(problem)) <= 1e8; }
@@ -87,7 +92,8 @@ const Edges& Checker::edges_for(const Case& test, double rounding_variance) cons
   if (!test.edges.contains(rounding_variance)) {
     const expected::Rules rules = rules_for(problem_, test.data, rounding_variance);
     const auto reference = on_host_ ? cpu_reference : kernel_reference;
-    test.edges.emplace(rounding_variance, reference(device_, queue_, problem_, rules, test.inputs));
+    test.edges.emplace(rounding_variance, problem_.prologue ? composed_reference(test, rounding_variance)
+                                                            : reference(device_, queue_, problem_, rules, test.inputs));
     if (problem_.norm() && problem_.norm()->is_affine)
       statistician(test).expect_affine_gradients(test.edges.at(rounding_variance));
   }
@@ -98,11 +104,36 @@ Statistician Checker::statistician(const Case& test) const {
   return {on_host_ ? nullptr : &device_, queue_, problem_, test.inputs};
 }
 
+Edges Checker::composed_reference(const Case& test, double rounding_variance) const {
+  const auto reference = on_host_ ? cpu_reference : kernel_reference;
+  const Problem norm = prologue_alone(problem_), conv = after_prologue(problem_);
+  Addresses addresses{};
+  for (const Operand& operand : inputs_of(norm))
+    addresses[operand.slot] = test.inputs.addresses()[slot_in_whole(operand)];
+  const Edges normalised =
+      reference(device_, queue_, norm, rules_for(norm, test.data), test.inputs.as(inputs_of(norm), addresses));
+  addresses = test.inputs.addresses();
+  addresses[kFirst] = normalised.low.addresses()[kOut];
+  const OperandSet inputs = test.inputs.as(inputs_of(conv), addresses, &normalised.low);
+
+  expected::Rules rules = rules_for(conv, test.data, rounding_variance);
+  rules.sum_noise *=
+      std::sqrt(mean_square(queue_, inputs, kFirst) / mean_square(conv, inputs.operands()[kFirst], test.data));
+  // A kernel may round the norm's result the other way.
+  rules.sum_error += problem_.dtype == Type::f16 ? 0x1p-10 : 0x1p-7;
+  rules.sum_noise +=
+      kNormSlack * double(conv.terms()) * std::sqrt(mean_square(conv, inputs.operands()[kSecond], test.data));
+  rules.exact_below = 0;
+  Edges edges = reference(device_, queue_, conv, rules, inputs);
+  queue_.wait();  // before the norm's result is freed
+  return edges;
+}
+
 std::vector<KernelSource> Checker::sources(const Problem& problem) {
   std::vector<KernelSource> sources = DataKernels::sources();
   if (!is_small(problem)) sources.insert(sources.begin(), reference_source(reference_input(problem)));
   if (!is_small(problem) && reference_input(problem) != problem.dtype) sources.push_back(expand_source());
-  if (!is_small(problem) && (problem.norm() || problem.ends_in_moments())) sources.push_back(statistics_source());
+  if (!is_small(problem) && (problem.norm() || problem.prologue || problem.ends_in_moments())) sources.push_back(statistics_source());
   return sources;
 }
 

@@ -27,6 +27,8 @@ class Checker {
   };
 
   Statistician statistician(const Case& test) const;
+  /// For a problem with a prologue: the reference of the convolution, on the result of the norm's.
+  Edges composed_reference(const Case& test, double rounding_variance) const;
   const Edges& edges_for(const Case& test, double rounding_variance) const;
   std::string describe(Data data, const Edges& edges, const Operand& operand, DataKernels::Mismatches found) const;
 

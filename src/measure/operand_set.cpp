@@ -19,7 +19,8 @@ KernelSource data_kernel(const char* name, const char* arguments) {
 }
 
 Distribution distribution_for(const Problem& problem, const Operand& operand, Data data) {
-  if (operand.slot == kMoments) return {measure::Values::uniform, 0.25, 2};  // a variance is never negative
+  if (operand.slot == kMoments || operand.slot == kInputMoments)
+    return {measure::Values::uniform, 0.25, 2};  // a variance is never negative
   if (operand.slot == kSecond && problem.b_type() == Type::u4) return {measure::Values::integers, 0, 255};
   if ((operand.slot == kScaleA || operand.slot == kScaleB) && data == Data::normal) {
     const float usual = is_integer(problem.b_type()) ? 1.0F / 64 : 1;
@@ -69,6 +70,16 @@ OperandSet::OperandSet(Device& device, Queue& queue, std::vector<Operand> operan
   for (const Operand& operand : operands_) addresses_[operand.slot] += buffer_.address();
   poison(queue);
 }
+
+OperandSet OperandSet::as(std::vector<Operand> operands, const Addresses& addresses, const OperandSet* other) const {
+  OperandSet set = *this;
+  set.operands_ = std::move(operands);
+  set.addresses_ = addresses;
+  if (other != nullptr) set.other_ = other->buffer_;
+  return set;
+}
+
+std::vector<Region> OperandSet::regions() const { return {buffer_.region(), other_.region()}; }
 
 void OperandSet::poison(Queue& queue) const { queue.set(buffer_.address(), expected::kPoison, buffer_.bytes()); }
 
@@ -132,6 +143,21 @@ DataKernels::Mismatches DataKernels::compare(const Operand& operand, const Opera
 double mean_square(const Problem& problem, const Operand& operand, Data data) {
   const Distribution d = distribution_for(problem, operand, data);  // about zero
   return d.values == measure::Values::integers ? d.second * (d.second + 1.0) / 3 : double(d.second) * d.second;
+}
+
+double mean_square(Queue& queue, const OperandSet& set, Slot slot) {
+  constexpr i64 kSample = 1 << 18;
+  const Operand& operand = *find_operand(set.operands(), slot);
+  const i64 count = std::min(operand.elements(), kSample), element = bytes_of(operand.type);
+  if (count == 0) return 0;
+  const std::string bytes = queue.download(set.addresses()[slot], count * element);
+  double sum = 0;
+  for (i64 i = 0; i < count; ++i) {
+    u64 bits = 0;
+    std::memcpy(&bits, &bytes[i * element], element);
+    sum += std::pow(from_bits(operand.type, bits), 2);
+  }
+  return sum / double(count);
 }
 
 Grid measuring_grid(const Device& device, i64 items) {

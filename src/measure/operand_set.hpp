@@ -25,11 +25,16 @@ class OperandSet {
   const Addresses& addresses() const { return addresses_; }
   Region region() const { return buffer_.region(); }
 
+  /// Its memory, and that of any `other`, as the operands of another problem. It is only for reading.
+  OperandSet as(std::vector<Operand> operands, const Addresses& addresses, const OperandSet* other = nullptr) const;
+  /// All that its operands lie in.
+  std::vector<Region> regions() const;
+
   void poison(Queue& queue) const;
 
  private:
   std::vector<Operand> operands_;
-  Buffer buffer_;
+  Buffer buffer_, other_;
   Addresses addresses_{};
 };
 
@@ -61,6 +66,9 @@ class DataKernels {
 
 /// The mean square of the floating-point values that `fill` gives an operand.
 double mean_square(const Problem& problem, const Operand& operand, Data data);
+
+/// That of the first values of a packed operand, as they are.
+double mean_square(Queue& queue, const OperandSet& set, Slot slot);
 
 /// A grid for one of kernels/measure/, which loop over their items.
 Grid measuring_grid(const Device& device, i64 items);

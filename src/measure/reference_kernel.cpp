@@ -139,7 +139,8 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
   }
   for (size_t i = 0; i < outputs.size() && outputs[i].slot < kMoments; ++i)
     args.low[i] = tensor_of(edges.low, outputs[i]), args.high[i] = tensor_of(edges.high, outputs[i]);
-  std::vector regions{inputs.region(), edges.low.region(), edges.high.region()};
+  std::vector<Region> regions = inputs.regions();
+  regions.insert(regions.end(), {edges.low.region(), edges.high.region()});
   Buffer statistics;
   if (p.norm() && outputs[0].elements() > 0) {
     const std::vector<expected::SetStatistics> sets = Statistician(&device, queue, p, inputs).of_sets();

@@ -6,6 +6,7 @@
 
 #include "jit/sources.hpp"
 #include "model/features.hpp"
+#include "problem/prologue.hpp"
 
 namespace ws {
 
@@ -88,7 +89,8 @@ void Model::rank(const Problem& problem, const Target& target, std::vector<Candi
   const auto best = std::ranges::find_if(candidates, is_direct);
   if (best == candidates.end()) return;
   const double best_us = best->estimate.us;
-  const Features features(problem, target, best_us);
+  const Problem main = without_prologue(problem);
+  const Features features(main, target, best_us);
   std::vector<Candidate*> known;
   std::vector<std::vector<float>> rows;  // of the first few that are known
   for (Candidate& candidate : candidates) {

@@ -6,16 +6,17 @@
 namespace ws {
 namespace {
 
-/// Calls `visit(slot, base)` for each place that the pass names.
+/// Calls `visit(slot, base, prepared)` for each place that the pass names.
 template <class Visit>
 void for_each_ref(Pass& pass, const Visit& visit) {
-  for (Pass::Pointer& pointer : pass.pointers) visit(pointer.slot, pointer.base);
-  for (Pass::Map& map : pass.maps) visit(map.slot, map.spec.base);
+  for (Pass::Pointer& pointer : pass.pointers) visit(pointer.slot, pointer.base, pointer.prepared);
+  for (Pass::Map& map : pass.maps) visit(map.slot, map.spec.base, map.prepared);
 }
 
 struct Lease {
   size_t first_pass = SIZE_MAX, last_pass = 0;
   size_t start = 0, end = 0;
+  std::optional<i64> prepared;
 };
 
 /// Puts the lease at the lowest place that is free of the earlier ones throughout its life.
@@ -54,7 +55,7 @@ void RecipeBuilder::within(const Refs& refs, const std::function<void()>& emit) 
 }
 
 Pass RecipeBuilder::rebound(Pass pass, const Refs& refs) {
-  for_each_ref(pass, [&](Slot& slot, i64& base) {
+  for_each_ref(pass, [&](Slot& slot, i64& base, auto /*prepared*/) {
     if (slot >= kSlots) return;
     base += refs[slot].offset;
     slot = refs[slot].slot;
@@ -63,24 +64,29 @@ Pass RecipeBuilder::rebound(Pass pass, const Refs& refs) {
 }
 
 Recipe RecipeBuilder::finish() {
+  Recipe recipe{.main_pass = main_pass_.value_or(0)};
   std::vector<Lease> leases(buffers_.size());
   for (size_t i = 0; i < passes_.size(); ++i) {
-    for_each_ref(passes_[i], [&](Slot slot, i64 /*base*/) {
+    for_each_ref(passes_[i], [&](Slot slot, i64 /*base*/, auto /*prepared*/) {
       if (slot < kSlots) return;
       Lease& lease = leases[slot - kSlots];
       lease.first_pass = std::min(lease.first_pass, i);
       lease.last_pass = i;
+      if (!passes_[i].when.preparing || lease.prepared) return;
+      lease.prepared = i64(recipe.prepared_bytes);
+      recipe.prepared_bytes += round_up(buffers_[slot - kSlots], kAlignment);
     });
   }
-  Recipe recipe{.main_pass = main_pass_.value_or(0)};
   for (size_t i = 0; i < leases.size(); ++i) {
     place(leases[i], buffers_[i], std::span(leases).first(i));
     recipe.workspace_bytes = std::max(recipe.workspace_bytes, leases[i].end);
   }
   for (Pass& pass : passes_) {
-    for_each_ref(pass, [&](Slot& slot, i64& base) {
+    for_each_ref(pass, [&](Slot& slot, i64& base, std::optional<i64>& prepared) {
       if (slot < kSlots) return;
-      base += i64(leases[slot - kSlots].start);
+      const Lease& lease = leases[slot - kSlots];
+      if (lease.prepared) prepared = *lease.prepared + base;
+      base += i64(lease.start);
       slot = kWorkspace;
     });
   }

@@ -2,6 +2,7 @@
 #pragma once
 #include <functional>
 #include <optional>
+#include <type_traits>
 
 #include "plan/recipe.hpp"
 
@@ -37,6 +38,10 @@ class PassBuilder {
   }
 
   void describe(const Pass::Work& work) { pass_.work = work; }
+  void run_only(Pass::When when) {
+    static_assert(std::has_unique_object_representations_v<Arguments>, "a constant pass's bytes name what it writes");
+    pass_.when = when;
+  }
 
   Pass finish(KernelSource source, const Grid& grid, size_t bytes = sizeof(Arguments)) {
     pass_.source = std::move(source);

@@ -2,6 +2,7 @@
 #pragma once
 #include <cstddef>
 #include <cstring>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,8 +23,9 @@ struct MapSpec {
   int swizzle = 0;                          ///< bytes in a swizzled row
 
   bool im2col = false;
-  /// Windows start from `lower` to the image's last position plus `upper`, `step` apart.
-  std::array<int, 3> lower{}, upper{}, step{};
+  /// Windows start from `lower` to the image's last position plus `upper`, `step` apart. Without im2col, a box takes
+  /// one in every `step` of the positions that it spans. All three begin at the second axis.
+  std::array<int, 3> lower{}, upper{}, step{1, 1, 1};
 
   bool rounds_to_tf32 = false;  ///< as it loads; the tensor cores would cut instead
   i64 base = 0;                 ///< bytes from the operand's address
@@ -40,12 +42,14 @@ struct Pass {
   struct Pointer {
     size_t offset;  ///< of an Address in the arguments, to which the operand's is added
     Slot slot;
-    i64 base = 0;  ///< bytes from the operand's address
+    i64 base = 0;                 ///< bytes from the operand's address
+    std::optional<i64> prepared;  ///< for what a constant pass writes, bytes from the start of a prepared buffer
   };
   struct Map {
     size_t offset;
     Slot slot;
     MapSpec spec;
+    std::optional<i64> prepared;
   };
 
   /// For a kernel that works in tiles. It is for explaining and predicting, and no launch reads it.
@@ -55,12 +59,19 @@ struct Pass {
     double fill = 1;  ///< the share of their multiplies that falls inside the product
   };
 
+  /// It runs in a call that has no prepared buffer; in one that has; and to prepare that. The last makes it a constant
+  /// pass: it reads only the weights, and no pass writes anything else to its buffers.
+  struct When {
+    bool unprepared = true, prepared = true, preparing = false;
+  };
+
   KernelSource source;
   Grid grid;
   Work work;
   /// What rounding transformed operands adds to the variance of its sums, as a share of that. The checker allows for
   /// it.
   double rounding_variance = 0;
+  When when;
   std::vector<std::byte> arguments;
   std::vector<Pointer> pointers;
   std::vector<Map> maps;
@@ -79,7 +90,8 @@ constexpr size_t kMaxArgumentBytes = 4096;
 struct Recipe {
   std::vector<Pass> passes;
   size_t workspace_bytes = 0;
-  size_t main_pass = 0;  ///< others pack its operands, or finish its sums
+  size_t prepared_bytes = 0;  ///< for a caller to keep what the constant passes write
+  size_t main_pass = 0;       ///< others pack its operands, or finish its sums
 };
 
 }  // namespace ws

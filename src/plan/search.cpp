@@ -21,8 +21,8 @@ std::span<const KernelFamily* const> all_families() {
 
 /// The outermost layer first.
 std::span<const Strategy* const> all_rewrites() {
-  static const std::array all{&moments_rewrite(), &winograd_rewrite(), &bands_rewrite(), &col2im_rewrite(),
-                              &phases_rewrite()};
+  static const std::array all{&prologue_rewrite(), &moments_rewrite(), &winograd_rewrite(),
+                              &bands_rewrite(),    &col2im_rewrite(),  &phases_rewrite()};
   return all;
 }
 

@@ -18,10 +18,14 @@ const KernelFamily& pixel_norm_family();
 const KernelFamily& image_norm_family();
 const KernelFamily& simt_family();
 
+const Strategy& prologue_rewrite();
 const Strategy& moments_rewrite();
 const Strategy& winograd_rewrite();
 const Strategy& bands_rewrite();
 const Strategy& col2im_rewrite();
 const Strategy& phases_rewrite();
+
+/// Adds to the direct candidates those of Winograd's that are worth timing beside them.
+void offer_winograd(Proposal& direct, std::vector<Candidate> candidates);
 
 }  // namespace ws

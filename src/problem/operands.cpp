@@ -92,6 +92,14 @@ std::vector<Operand> all_operands(const Problem& problem) {
     operand.per = step.per;
     operand.is_output = step.code == OpCode::store;
   }
+  if (const auto& prologue = problem.prologue) {
+    const Five& x = forms.first.extents;
+    add(kInputMoments, Type::f32, "x_moments", TensorForm{"", {x[0], 1, 1, x[4], 2}}.stored_as({0, 3, 4})).per =
+        Per::image;
+    const Type type = problem.vector_type();
+    if (prologue->scales) add(kInputScale, type, "x_scale", forms.first.stored_as({4})).per = Per::column;
+    if (prologue->shifts) add(kInputBias, type, "x_bias", forms.first.stored_as({4})).per = Per::column;
+  }
   const Norm::Moments use = problem.norm() ? problem.norm()->moments : Norm::Moments::none;
   if (use != Norm::Moments::none || problem.ends_in_moments()) {
     Operand& operand = operands.emplace_back(moments_operand(problem, forms.result.extents));

@@ -15,7 +15,10 @@ enum Slot : int {
   kOut,
   kC,
   kFirstFused,
-  kMoments = kFirstFused + kMaxSteps,
+  kInputMoments = kFirstFused + kMaxSteps,  ///< these three are a prologue's
+  kInputScale,
+  kInputBias,
+  kMoments,
   kNormWeight,
   kNormWeightGradient,
   kNormBiasGradient,
@@ -23,6 +26,7 @@ enum Slot : int {
   kScaleB,
   kOffsets,
   kWorkspace,
+  kPrepared,  ///< what a caller keeps of the constant passes' results; may be null
   kSlots
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "problem/operands.hpp"
+#include "problem/prologue.hpp"
 #include "problem/text.hpp"
 #include "problem/types.hpp"
 #include "support/error.hpp"
@@ -66,6 +67,7 @@ Problem parse(std::string_view name, std::string_view dtype, const KeyValues& gi
 
   const KeyReader keys(p.name(), std::visit([](const auto& op) { return op.kExample; }, p.op), given);
   std::visit([&](auto& op) { op.read(keys); }, p.op);
+  if (p.conv()) read_prologue(p, keys);
   p.out = keys.has("out") ? parse_type("out type", *keys.find("out")) : p.default_out();
   p.alpha = keys.real("alpha", 1);
   p.beta = keys.real("beta", 0);

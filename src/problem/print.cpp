@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "problem/operands.hpp"
+#include "problem/prologue.hpp"
 #include "problem/text.hpp"
 #include "problem/types.hpp"
 
@@ -11,6 +12,7 @@ std::string print(const Problem& p, bool numbers) {
   KeyWriter keys(fmt::format("{} {}", p.name(), name_of(p.dtype)));
   std::visit([&](const auto& op) { op.write(keys); }, p.op);
   if (numbers && p.norm()) keys.add_unless(p.norm()->eps == Norm::kUsualEps, "eps", p.norm()->eps);
+  if (p.prologue) write_prologue(*p.prologue, keys, numbers);
   keys.add_unless(p.out == p.default_out(), "out", name_of(p.out));
   keys.add_unless(!numbers || p.alpha == 1, "alpha", p.alpha);
   keys.add_unless(!numbers || p.beta == 0, "beta", p.beta);

@@ -2,6 +2,7 @@
 // every field.
 #pragma once
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,6 +17,16 @@ namespace ws {
 /// Each has the members that Gemm has, and a line in parse.cpp's list.
 using AnyOp = std::variant<Gemm, Conv, Pool, Norm>;
 
+/// A group norm of a convolution's input, from given moments, and the steps that follow it.
+struct Prologue {
+  static constexpr std::string_view kActivations = "relu relu6 sigmoid tanh silu hardsigmoid hardswish gelu gelu_tanh";
+
+  i64 groups = 1;
+  double eps = Norm::kUsualEps;
+  bool scales = false, shifts = false;  ///< it has the steps scale and bias
+  const StepInfo* activation = nullptr;
+};
+
 struct Problem {
   AnyOp op;
   Type dtype = Type::f16, out = Type::f16;
@@ -29,6 +40,8 @@ struct Problem {
   std::map<std::string, std::vector<i64>, std::less<>> strides;
   int align = 16;
   bool invariant = false;  ///< a row's bits, or an image's, depend on no other
+
+  std::optional<Prologue> prologue;
 
   /// Null for a problem of another operation.
   const Gemm* gemm() const { return std::get_if<Gemm>(&op); }

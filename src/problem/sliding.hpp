@@ -42,7 +42,8 @@ constexpr std::array<std::string_view, 3> kKindNames{"fprop", "dgrad", "wgrad"};
 /// Always described by the forward sizes.
 struct Conv : SlidingWindow {
   static constexpr std::string_view kKeys =
-      "n c d h w k t r s stride pad dilation upsample groups kind mode invariant layout beta epilogue vectors";
+      "n c d h w k t r s stride pad dilation upsample groups kind mode invariant layout beta epilogue vectors "
+      "norm norm_groups eps prologue";
   static constexpr std::string_view kExample = "n=1 c=64 h=56 w=56 k=64 r=3 s=3";
 
   i64 k = 0, groups = 1;  ///< filters

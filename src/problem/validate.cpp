@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "problem/operands.hpp"
+#include "problem/prologue.hpp"
 #include "problem/types.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -68,6 +69,7 @@ void check_derivatives(const Problem& p) {
 
 bool has_vectors(const Problem& p) {
   if (p.norm() && p.norm()->is_affine) return true;
+  if (p.prologue && (p.prologue->scales || p.prologue->shifts)) return true;
   return std::ranges::any_of(
       p.epilogue, [](const EpilogueStep& step) { return step.info->per == Per::column || step.info->per == Per::row; });
 }
@@ -111,6 +113,7 @@ void check_invariance(const Problem& p) {
   if (!p.invariant) return;
   if (!p.multiplies()) throw bad_input("batch invariance is for gemm and conv, not {}", p.name());
   if (p.kind() == Kind::wgrad) throw bad_input("kind=wgrad sums over the batch, so it cannot be batch invariant");
+  if (p.prologue) throw bad_input("a norm in front is not batch invariant. Remove norm, or invariant=1.");
   if (p.ends_in_moments()) throw bad_input("moments are not batch invariant. Remove the step, or invariant=1.");
 }
 
@@ -144,6 +147,7 @@ void validate(Problem& problem) {
     gemm->check_types(problem.dtype);
   }
   check_invariance(problem);
+  if (problem.prologue) check_prologue(problem);
   check_epilogue(problem);
   check_derivatives(problem);
   check_moments(problem);

@@ -1,4 +1,6 @@
 // Winograd's kernels: their results, their error, and the guard that keeps f16's range out of both.
+#include "abi/winograd.hpp"
+
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -74,6 +76,10 @@ void scale_part(Values& values, size_t first, size_t count, double factor) {
   for (double& value : std::span(values).subspan(first, count)) value *= factor;
 }
 
+size_t launches(const Recipe& recipe) {
+  return std::ranges::count_if(recipe.passes, [](const Pass& pass) { return pass.when.unprepared; });
+}
+
 class Winograd : public OnEither {
  protected:
   static constexpr const char* kImage = "n=2 c=32 h=11 w=9 k=16 r=3 s=3 pad=1";
@@ -95,7 +101,7 @@ class Winograd : public OnEither {
     const Candidate candidate = propose(request).candidates.front();
     EXPECT_THAT(failures(device(), request.problem, {&candidate, 1}), ElementsAre()) << text << " on " << pin;
     EXPECT_LE(candidate.recipe().workspace_bytes, cap) << text;
-    return candidate.recipe().passes.size() / 3;
+    return launches(candidate.recipe()) / 3;
   }
 
   /// Each image's each channel must be about as good as bf16 allows, on its own scale.
@@ -118,6 +124,7 @@ TEST_P(Winograd, TakesEachAxisKindAndEpilogue) {
       "conv f16 n=2 c=64 h=18 w=12 k=136 r=3 s=2 dilation=1x3 pad=0:3x1 mode=flip out=bf16 epilogue=residual "
       "strides_residual=136x0x0x1",
       "tile=128x128x64,winograd=2");
+  expect_right("conv bf16 n=2 c=64 h=37 w=18 k=136 r=3 s=3 pad=1 epilogue=bias+residual", "tile=128x128x64,winograd=4");
   expect_right(fmt::format("conv bf16 {} epilogue=moments", kImage), narrow(4));
 }
 
@@ -137,7 +144,18 @@ TEST_P(Winograd, TakesAnySizeAndPadding) {
 TEST_P(Winograd, KeepsToACapInBands) {
   EXPECT_EQ(expect_right("conv bf16 n=2 c=32 h=70 w=9 k=16 r=3 s=3 pad=1", narrow(4), 50 << 10), 6);
   EXPECT_EQ(expect_right("conv bf16 n=1 c=32 d=7 h=20 w=6 k=16 t=3 r=3 s=3 pad=2:0x1x1", narrow(4), 80 << 10), 6);
-  EXPECT_EQ(expect_right("conv bf16 n=2 c=32 d=3 h=9 w=6 k=16 t=1 r=3 s=3 pad=0x1x1", narrow(4)), 3);
+  EXPECT_EQ(expect_right("conv bf16 n=2 c=32 d=3 h=9 w=6 k=16 t=1 r=3 s=3 pad=1:-1x1x1", narrow(4)), 1);
+}
+
+/// With few multiprocessors, each thread of the transform takes several groups.
+TEST_P(Winograd, WalksDownGroups) {
+  Request request = request_for(device(), "conv bf16 n=2 c=32 h=43 w=48 k=16 r=3 s=3 pad=1 math=fast", narrow(4));
+  request.target.multiprocessors = 1;
+  const Candidate candidate = propose(request).candidates.front();
+  winograd::transform::Arguments arguments;
+  std::memcpy(&arguments, candidate.recipe().passes[1].arguments.data(), sizeof(arguments));
+  EXPECT_NE(arguments.input.groups % arguments.input.walk, 0);
+  EXPECT_THAT(failures(device(), request.problem, {&candidate, 1}), ElementsAre());
 }
 
 TEST_P(Winograd, HasATightBoundOfItsOwnInTheChecker) {
@@ -241,7 +259,7 @@ TEST_P(Winograd, AddsToItsResidualOnceInEachBand) {
   layer.x.back() = 0x1p20;  // only the second band falls back
   const Problem& problem = layer.problem;
   const Recipe recipe = propose({problem, device().target(), Pin(narrow(4)), 32 << 10}).candidates.front().recipe();
-  ASSERT_EQ(recipe.passes.size(), 7);
+  ASSERT_EQ(launches(recipe), 6);
   const Executable executable(device(), problem, recipe);
   const std::unique_ptr<Queue> queue = device().make_queue();
   const OperandSet set(device(), *queue, needed_operands(problem), problem.align);

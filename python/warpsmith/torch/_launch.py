@@ -1,4 +1,4 @@
-"""The two operators that a rewritten graph calls. They run any problem, so a new operation needs none of its own.
+"""The operators that a rewritten graph calls. They run any problem, so a new operation needs none of its own.
 
     warpsmith::run(str problem, str operands, Tensor[] inputs, SymInt[] sizes) -> Tensor[]
     warpsmith::run_into(str problem, str operands, Tensor[] inputs, SymInt[] sizes, Tensor(a!)[] outputs) -> ()
@@ -12,6 +12,11 @@
 - A tensor has its operand's stored shape, but that it broadcasts, and may have further leading axes of size 1.
 - The problem's `strides_NAME` and `align` are read off the tensors on every call.
 - A tf32 problem runs as f32 unless PyTorch's settings allow TF32 at the time of the call.
+- An input named `prepared=KEY` is what `prepare` made of the filter. A call whose kernel has another key ignores it.
+
+    warpsmith::prepare(str problem, str kernel, Tensor w, int bytes) -> Tensor
+
+It is for constant folding to run. Its problem has no `{i}`, and has its strides.
 """
 
 import math
@@ -22,7 +27,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _core, _devices, _dispatch
+from .. import _core, _devices, _dispatch, _plans
 from .._arrays import FRAMEWORK_NAMES, Torch, View, type_name
 from .._core import InputError, Problem
 from ._support import allows_tf32, is_emulated
@@ -31,7 +36,10 @@ _library = torch.library.Library("warpsmith", "FRAGMENT")
 _ARGUMENTS = "str problem, str operands, Tensor[] inputs, SymInt[] sizes"
 _library.define(f"run({_ARGUMENTS}) -> Tensor[]", tags=torch.Tag.needs_exact_strides)
 _library.define(f"run_into({_ARGUMENTS}, Tensor(a!)[] outputs) -> ()", tags=torch.Tag.needs_exact_strides)
+_library.define("prepare(str problem, str kernel, Tensor w, int bytes) -> Tensor")
 RUN, RUN_INTO = torch.ops.warpsmith.run.default, torch.ops.warpsmith.run_into.default
+PREPARE = torch.ops.warpsmith.prepare.default
+PREPARED = "prepared="
 
 TYPE_NAMES = {getattr(torch, theirs): ours for ours, theirs in FRAMEWORK_NAMES.items()}
 
@@ -84,14 +92,15 @@ def _strides(operand: _core.Operand, tensor: Stored) -> list[int]:
 def problem_of(text: str, operands: str, tensors: Sequence[Stored], sizes: Sequence[int], tf32: bool) -> Problem:
     """What a call runs. `tensors` are the inputs and then the outputs."""
     text = text.format(*sizes) if tf32 else text.format(*sizes).replace(" tf32 ", " f32 ")
-    given, needed = dict(zip(names_of(operands), tensors, strict=True)), Problem(text).operands
+    given = {name: t for name, t in zip(names_of(operands), tensors, strict=True) if not name.startswith(PREPARED)}
+    needed = Problem(text).operands
     if given.keys() != {operand.name for operand in needed}:
         raise InputError(f"{text} takes {', '.join(operand.name for operand in needed)}; got {', '.join(given)}")
     for operand in needed:
         strides = _strides(operand, given[operand.name])
         if strides and operand.bytes:
             text += f" strides_{operand.name}={'x'.join(map(str, strides))}"
-    return Problem(f"{text} align={math.gcd(16, *(tensor.address for tensor in tensors))}")
+    return Problem(f"{text} align={math.gcd(16, *(tensor.address for tensor in given.values()))}")
 
 
 def device_of(device: torch.device) -> int | str:
@@ -121,6 +130,8 @@ def _plan(text: str, operands: str, tensors: list[Tensor], sizes: list[int], tf3
     for thread in compiling.copy():  # each removes itself
         thread.join()
     plan = _core.Plan(problem, _devices.options(_devices.parse(device), spare=spare))
+    if f"{PREPARED}{plan.prepared_key}" in names:
+        _plans.require_prepared(plan, _framework.view(tensors[names.index(f"{PREPARED}{plan.prepared_key}")]))
     launcher, gpu = _core.Launcher(plan, names, [[0] * len(names)]), tensors[0].get_device()
     views = tuple(View(tuple(shape), tuple(strides), type_name(dtype), gpu) for shape, strides, dtype, _ in outputs)
     return _dispatch.Call(problem, launcher, plan.workspace_bytes, gpu, False, views)
@@ -141,6 +152,22 @@ def _run_into(text: str, operands: str, inputs: list[Tensor], sizes: list[int], 
     _run(text, operands, inputs + outputs, sizes)
 
 
+def _prepare(text: str, kernel: str, w: Tensor, size: int) -> Tensor:
+    for thread in compiling.copy():
+        thread.join()
+    plan = _plans.Plan(text, kernel=kernel, device=device_of(w.device))
+    if plan.prepared_bytes != size:
+        raise InputError(f"{kernel} prepares {plan.prepared_bytes} bytes for {text}, not {size}")
+    # Folding may have left the constant with other strides than the graph promised.
+    operand = plan.problem.operands[1]
+    buffer: Tensor = plan.prepare(w.new_empty_strided(operand.shape, operand.strides).copy_(w.detach())).buffer
+    return buffer
+
+
+def _fake_prepare(text: str, kernel: str, w: Tensor, size: int) -> Tensor:
+    return w.new_empty(size, dtype=torch.uint8)
+
+
 def _fake_run(text: str, operands: str, inputs: list[Tensor], sizes: list[int]) -> list[Tensor]:
     return [inputs[0].new_empty(shape, dtype=dtype) for shape, dtype in outputs_of(operands, sizes)]
 
@@ -148,5 +175,7 @@ def _fake_run(text: str, operands: str, inputs: list[Tensor], sizes: list[int]) 
 # Straight on the dispatcher, since `torch.library.custom_op` would double a call's time on the host.
 _library.impl("run", _run, "CompositeExplicitAutograd")
 _library.impl("run_into", _run_into, "CompositeExplicitAutograd")
+_library.impl("prepare", _prepare, "CompositeExplicitAutograd")
+torch.library.register_fake(PREPARE, _fake_prepare, lib=_library)
 torch.library.register_fake(RUN, _fake_run, lib=_library)
 torch.library.register_fake(RUN_INTO, lambda *arguments: None, lib=_library)

@@ -274,8 +274,28 @@ const warpsmith_operand* warpsmith_plan_operand_at(const warpsmith_plan* plan, s
 
 warpsmith_status warpsmith_plan_run(const warpsmith_plan* plan, const warpsmith_argument* arguments, size_t count,
                                     void* stream, void* workspace, size_t workspace_bytes) {
+  return warpsmith_plan_run_prepared(plan, arguments, count, stream, workspace, workspace_bytes, {});
+}
+
+size_t warpsmith_plan_prepared_bytes(const warpsmith_plan* plan) {
+  return plan == nullptr ? 0 : plan->plan.prepared_bytes();
+}
+
+warpsmith_status warpsmith_plan_prepare(const warpsmith_plan* plan, const void* w, void* memory, size_t bytes,
+                                        void* stream, warpsmith_prepared* prepared) {
   return guarded([&] {
-    given(plan, "plan")->plan.run(arguments_of(arguments, count), stream, {workspace, workspace_bytes});
+    *given(prepared, "prepared") = {};
+    const Prepared made = given(plan, "plan")->plan.prepare(w, {memory, bytes}, stream);
+    *prepared = {made.data, made.key};
+  });
+}
+
+warpsmith_status warpsmith_plan_run_prepared(const warpsmith_plan* plan, const warpsmith_argument* arguments,
+                                             size_t count, void* stream, void* workspace, size_t workspace_bytes,
+                                             warpsmith_prepared prepared) {
+  return guarded([&] {
+    given(plan, "plan")
+        ->plan.run(arguments_of(arguments, count), stream, {workspace, workspace_bytes}, {prepared.data, prepared.key});
   });
 }
 

@@ -71,9 +71,18 @@ std::size_t Plan::workspace_bytes() const { return state_->plan.executable().wor
 std::string Plan::cutlass_name() const { return ws::compat::name_of(state_->plan.problem(), ws::Pin(kernel())); }
 int Plan::device() const { return state_->plan.device().ordinal().value_or(kEmulator); }
 
-void Plan::run(std::span<const Argument> operands, Stream stream, Workspace workspace) const {
+std::size_t Plan::prepared_bytes() const { return state_->plan.executable().prepared_bytes(); }
+
+Prepared Plan::prepare(const void* w, Workspace memory, Stream stream) const {
+  state_->plan.prepare(reinterpret_cast<ws::Address>(w), reinterpret_cast<ws::Address>(memory.data), memory.bytes,
+                       stream);
+  return {memory.data, state_->plan.prepared_key()};
+}
+
+void Plan::run(std::span<const Argument> operands, Stream stream, Workspace workspace, Prepared prepared) const {
   ws::Addresses addresses = addresses_of(state_->plan, operands);
   addresses[ws::kWorkspace] = reinterpret_cast<ws::Address>(workspace.data);
+  state_->plan.place_prepared(addresses, reinterpret_cast<ws::Address>(prepared.data), prepared.key);
   state_->plan.check(addresses, workspace.bytes);
   state_->plan.executable(stream).run(addresses, stream);
 }

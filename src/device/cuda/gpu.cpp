@@ -71,6 +71,7 @@ class Gpu final : public Device {
     std::copy(spec.extents.begin(), spec.extents.end(), extents.begin());
     std::copy(spec.strides.begin() + 1, spec.strides.end(), strides.begin());
     std::copy(spec.box.begin(), spec.box.end(), box.begin());
+    std::copy(spec.step.begin(), spec.step.end(), steps.begin() + 1);
     const auto type = spec.rounds_to_tf32       ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                       : spec.element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8
                       : spec.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
@@ -79,7 +80,6 @@ class Gpu final : public Device {
     auto* pointer = reinterpret_cast<void*>(address);
     CUtensorMap map;
     if (spec.im2col) {
-      std::copy_n(spec.step.begin(), spec.rank - 2, steps.begin() + 1);
       cu_.check(
           cu_.cuTensorMapEncodeIm2col(&map, type, spec.rank, pointer, extents.data(), strides.data(), spec.lower.data(),
                                       spec.upper.data(), box[0], box[1], steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,

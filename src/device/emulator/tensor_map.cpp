@@ -37,7 +37,6 @@ void check_im2col(const MapSpec& spec) {
     require("a lower corner", spec.lower[i], -range, range - 1);
     require("an upper corner", spec.upper[i], -range, range - 1);
     require("the distance between corners", spec.extents[1 + i] + spec.upper[i] - spec.lower[i], 1, INT64_MAX);
-    require("an im2col step", spec.step[i], 1, 8);
   }
 }
 
@@ -56,7 +55,11 @@ void walk_tile(const Map& map, const std::array<i64, 5>& corner, Box& box) {
   std::array<i64, 5> at = corner;
   for (int axis = 0; axis < map.rank;) {
     box.rows.push_back(row_at(map, at));
-    for (axis = 1; axis < map.rank && ++at[axis] == corner[axis] + map.box[axis]; ++axis) at[axis] = corner[axis];
+    for (axis = 1; axis < map.rank; ++axis) {
+      at[axis] += axis < 4 ? map.step[axis - 1] : 1;
+      if (at[axis] < corner[axis] + map.box[axis]) break;
+      at[axis] = corner[axis];
+    }
   }
 }
 
@@ -106,6 +109,7 @@ TensorMap encode_map(const MapSpec& spec, Address address) {
     map.box[i] = u16(spec.box[i]);
   }
   for (int i = 0; i < 3; ++i) {
+    require("a step", spec.step[i], 1, 8);
     map.lower[i] = short(spec.lower[i]);
     map.upper[i] = short(spec.upper[i]);
     map.step[i] = u8(spec.step[i]);
@@ -126,7 +130,8 @@ Box find_box(const BoxRequest& request) {
   Box box{.shared = request.shared,
           .row_bytes = u32(map.box[0] * map.element),
           .swizzle = map.swizzle,
-          .rounds_to_tf32 = map.rounds_to_tf32};
+          .rounds_to_tf32 = map.rounds_to_tf32,
+          .tensor = map.address};
   std::array<i64, 5> corner{};
   std::copy_n(request.at, map.rank, corner.begin());
   if (request.tap != nullptr) walk_pixels(map, corner, request.tap, box);

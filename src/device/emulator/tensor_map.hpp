@@ -20,6 +20,7 @@ struct Box {
   u32 shared = 0, row_bytes = 0, swizzle = 0;
   bool rounds_to_tf32 = false;
   std::vector<Row> rows;
+  Address tensor = 0;  ///< the map's own address
 
   u32 bytes() const { return row_bytes * u32(rows.size()); }
   u32 address_of(u32 offset) const { return swizzled(shared + offset, swizzle); }

@@ -18,6 +18,7 @@ void round_to_tf32(std::vector<u8>& bytes) {
 }  // namespace
 
 void Tma::load(const Box& box, SharedMemory& to, MBarrier& barrier, std::string issuer) {
+  global_.at(box.tensor, 1, kChunk, false);  // a GPU may read there for the parts of a box that lie outside
   std::vector<u8> bytes(box.bytes());
   for (size_t i = 0; i < box.rows.size(); ++i) {
     const Box::Row& row = box.rows[i];

@@ -84,7 +84,7 @@ std::string spell_fields(const Config& c) {
   const std::string_view loader = kLoaderNames[size_t(c.load)];
   return fmt::format(
       ".load = Load::{}, .input = {}, .tile_m = {}, .tile_n = {}, .tile_k = {}, .warps = {}, .consumer_groups = {},\n"
-      "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .resident = {},\n"
+      "    .cluster_m = {}, .cluster_n = {}, .stages = {}, .staging = {}, .widest_box = {}, .resident = {},\n"
       "    .a_along_m = {}, .b_along_n = {}, .axes = {},\n"
       "    .patch_w = {}, .window_h = {}, .window_w = {}, .dilation_h = {}, .dilation_w = {},\n"
       "    .upsampling = {{{}, {}, {}, {}}},\n"
@@ -92,7 +92,7 @@ std::string spell_fields(const Config& c) {
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
       ".patches = {}, .moments = {}, .measure = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
-      c.stages, c.staging, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
+      c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
       c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead, spell(c.chain),
       spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat, c.grouped_launch,
       c.unbatched_maps, c.patches, c.moments, spell(c.measure));

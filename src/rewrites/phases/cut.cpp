@@ -76,6 +76,7 @@ void add_fold(Phase& phase, const Problem& whole, const Operand& filter, const s
   }
   pass.bind(args.from, kFirst);
   pass.bind(args.to, kOut);
+  pass.run_only({.prepared = false, .preparing = true});
   const KernelText text{.entry = "fold_filter",
                         .includes = {"passes/folding.cuh"},
                         .space = "folding",

@@ -50,32 +50,35 @@ ImplicitGemm band_of(const ImplicitGemm& gemm, const Band& band) {
   return part;
 }
 
+void pack_image(ImplicitGemm& gemm) {
+  gemm.a.depth.strides[3] = kF16Bytes;
+  gemm.image_stride = gemm.taps().extents[3] * kF16Bytes;
+  for (int axis = 2; axis >= 0; --axis) {
+    gemm.axes[axis].pixel_stride = gemm.image_stride;
+    gemm.image_stride *= gemm.axes[axis].size;
+  }
+}
+
 ImplicitGemm at_one_point(const ImplicitGemm& gemm, const Config& config) {
   ImplicitGemm point = gemm;
   point.input = Type::f16;
   point.flipped = false;
   const i64 groups = ceil_div<i64>(gemm.axes[axis_of(config)].outputs, config.outputs);
   point.axes[axis_of(config)] = {.size = groups, .outputs = groups};
-  if (config.along_time) {
-    // Only the rows that the band reads. One that reads only padding still needs a row for its tensor map.
-    ConvAxis& rows = point.axes[1];
-    const i64 first = std::clamp<i64>(rows.origin, 0, rows.size - 1);
-    rows.size = std::clamp(rows.origin + rows.outputs + (rows.taps - 1) * rows.dilation, first + 1, rows.size) - first;
-    rows.origin -= first;
-  } else {
-    point.axes[0] = {};
-  }
+  // Only the rows, or frames, that the band reads. One that reads only padding still needs one for its tensor map.
+  ConvAxis& other = point.axes[1 - axis_of(config)];
+  const i64 first = std::clamp<i64>(other.origin, 0, other.size - 1);
+  other.size =
+      std::clamp(other.origin + other.outputs + (other.taps - 1) * other.dilation, first + 1, other.size) - first;
+  other.origin -= first;
+  pack_image(point);
 
   const i64 channels = gemm.taps().extents[3];
-  point.a.depth.strides[3] = kF16Bytes;
   point.b.depth.strides[3] = kF16Bytes;
   point.b.outer.strides[3] = channels * kF16Bytes;
-  point.image_stride = channels * kF16Bytes;
   i64 tap_stride = point.n * channels * kF16Bytes;
   for (int axis = 2; axis >= 0; --axis) {
-    ConvAxis& conv_axis = point.axes[axis];
-    conv_axis.pixel_stride = point.image_stride;
-    point.image_stride *= conv_axis.size;
+    const ConvAxis& conv_axis = point.axes[axis];
     point.a.outer.extents[1 + axis] = conv_axis.outputs;
     point.a.depth.extents[axis] = conv_axis.taps;
     point.b.depth.extents[axis] = conv_axis.taps;
@@ -95,6 +98,11 @@ size_t filter_bytes(const ImplicitGemm& point, const Config& config) {
   return (config.outputs + 2) * point.n * point.k * kF16Bytes;
 }
 
+size_t factors_bytes(const Problem& problem) {
+  const Conv& conv = *problem.conv();
+  return problem.prologue ? round_up(conv.n * conv.c / 8 * sizeof(Factors), RecipeBuilder::kAlignment) : 0;
+}
+
 std::optional<Band> tail_of(const ImplicitGemm& gemm, const Config& config) {
   const i64 frames = gemm.axes[0].outputs, left = frames % config.outputs;
   // A frame takes three products, and a group two more than it has frames.
@@ -102,18 +110,16 @@ std::optional<Band> tail_of(const ImplicitGemm& gemm, const Config& config) {
   return Band{{0, frames - left, 0}, {gemm.a.outer.extents[0], left, gemm.axes[1].outputs}};
 }
 
-std::optional<std::vector<Band>> cut_into_bands(const ImplicitGemm& gemm, const Config& config, size_t cap) {
+std::optional<std::vector<Band>> cut_into_bands(const ImplicitGemm& gemm, const Config& config,
+                                                const std::optional<Band>& tail, size_t cap) {
   std::array whole{gemm.a.outer.extents[0], gemm.axes[0].outputs, gemm.axes[1].outputs};
-  if (const auto tail = tail_of(gemm, config)) whole[1] = tail->first[1];
+  if (tail) whole[1] = tail->first[1];
   // Bands hold whole tiles.
   std::array<i64, 3> unit{1, 1, kTileM / config.gemm.patch_w};
   unit[1 + axis_of(config)] *= config.outputs;
   std::array size = whole;
-  // Along the height, a band is of one frame: the result's tensor map has no axis left for more.
-  if (!config.along_time) size[1] = 1;
-  i64 bands = whole[1] / size[1];
+  i64 bands = 1;
   for (int i = 0; i < 3; ++i) {
-    if (i == 1 && !config.along_time) continue;
     const i64 units = ceil_div(whole[i], unit[i]);
     for (i64 parts = 1; parts <= units; ++parts) {
       if (bands * parts > kMostBands) return std::nullopt;

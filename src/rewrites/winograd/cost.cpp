@@ -36,11 +36,12 @@ double products_us(const ImplicitGemm& point, const Config& config, const Target
 
 }  // namespace
 
-double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target) {
+double estimate_us(const Request& request, const ImplicitGemm& gemm, const Option& option) {
+  const Target& target = request.target;
   const Costs& fit = costs_for(target);
   const Config& config = option.config;
   const double points = config.outputs + 2;
-  double us = pass_us(double(filter_bytes(at_one_point(gemm, config), config)) * (1 + 3 / points), target);
+  double us = pass_us(double(filter_bytes(at_one_point(gemm, config), config)) * (1 + 3 / points), target) - fit["winograd.launch_us"];
   for (const Band& band : option.bands) {
     const ImplicitGemm part = band_of(gemm, band), point = at_one_point(part, config);
     const auto transformed = double(input_bytes(point, config));
@@ -51,6 +52,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
     us += pass_us(read + transformed, target) + fit["winograd.launch_us"] +
           std::max(products_us(point, config, target), pass_us(transformed + results, target));
   }
+  if (request.problem.prologue) us += fit["winograd.launch_us"] * double(1 + option.bands.size());
   if (option.tail)
     us +=
         fit["winograd.launch_us"] + option.direct.estimate.us * double(band_of(gemm, *option.tail).m) / double(gemm.m);

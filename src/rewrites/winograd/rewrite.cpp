@@ -1,6 +1,9 @@
 // With math=fast, a window of 3 along time or the height takes fewer multiplies by Winograd's method: half as many for
 // F(4, 3), and two thirds for F(2, 3).
+#include <cmath>
+
 #include "plan/strategies.hpp"
+#include "problem/prologue.hpp"
 #include "problem/types.hpp"
 #include "rewrites/split.hpp"
 #include "rewrites/winograd/winograd.hpp"
@@ -35,6 +38,7 @@ Refusal refuse_layer(const Request& request) {
     return fmt::format("it sums over one group of a multiple of {} channels; got {} in {}", kRun, channels, p.groups);
   if (std::ranges::any_of(p.axes, [](const WindowAxis& a) { return a.stride != 1 || a.upsample != 1; }))
     return "it takes no stride and no upsampling";
+  if (problem.prologue && p.n * p.c > kMaxIndex) return "its images have too many channels for a norm in its transform";
   const int axis = is_along_time(p) ? 0 : 1;
   const WindowAxis& a = p.axes[axis];
   const i64 outputs = p.kind == Kind::dgrad ? a.size : p.outputs(axis);
@@ -44,7 +48,9 @@ Refusal refuse_layer(const Request& request) {
   return std::nullopt;
 }
 
-ImplicitGemm gemm_of(const Problem& problem) { return hopper::seen_by(hopper::Load::halo, lower_to_gemm(problem)); }
+ImplicitGemm gemm_of(const Problem& problem) {
+  return hopper::seen_by(hopper::Load::halo, lower_to_gemm(without_prologue(problem)));
+}
 
 /// Each choice takes its pinned value, or else a few good ones.
 class Choices {
@@ -62,7 +68,8 @@ class Choices {
       // Sharing the filter in a cluster gains nothing on an H200.
       c.cluster_m = pin_.get("cluster", 1);
       c.cluster_n = pin_.get("cluster", 1, 1);
-      for (const int width : pin_.choices("tile", outputs == 4 ? std::vector{96, 80, 64} : std::vector{128, 96, 64}, 1))
+      for (const int width :
+           pin_.choices("tile", outputs == 4 ? std::vector{128, 96, 80, 64} : std::vector{128, 96, 64}, 1))
         try_width(config, width, point);
     }
     sort_by_cost(found_.options);
@@ -74,6 +81,7 @@ class Choices {
   void try_width(Config config, int width, const ImplicitGemm& point) {
     hopper::Config& c = config.gemm;
     c.tile_n = width;
+    c.widest_box = width > 96 ? 32 : 64;
     // Narrow tiles read the input once more, which the shorter sums of an image do not repay.
     config.narrow_n = config.along_time && point.n > width ? int(round_up<i64>(point.n % width, 16) % width) : 0;
     const i64 channels = point.taps().extents[3];
@@ -88,7 +96,7 @@ class Choices {
   Refusal try_tile(Config config, const ImplicitGemm& point) {
     hopper::Config& c = config.gemm;
     if (c.tile_m != kTileM) return fmt::format("its tile has {} rows; got {}", kTileM, c.tile_m);
-    if (const int widest = config.outputs == 4 ? 96 : 128; c.tile_n > widest)
+    if (const int widest = kColumnsInRegisters / 3; c.tile_n > widest)
       return fmt::format("registers hold a tile's n up to {}; got {}", widest, c.tile_n);
     c.patch_w = pin_.get("patch", 16, 1);
     if (Refusal refusal = hopper::refuse_shape(c)) return refusal;
@@ -101,22 +109,25 @@ class Choices {
     if (Refusal refusal = share_memory(config)) return refusal;
 
     const size_t cap = std::min(request_.max_workspace, modest_workspace(gemm_.bytes));
-    const auto bands = cut_into_bands(gemm_, config, cap);
+    // The direct kernel could not read a tail whose input has yet to be normalised.
+    const std::optional<Band> tail = request_.problem.prologue ? std::nullopt : tail_of(gemm_, config);
+    const auto bands = cut_into_bands(gemm_, config, tail, cap - std::min(cap, factors_bytes(request_.problem)));
     if (!bands) return fmt::format("its transformed filter and a band of the input do not fit in {} bytes", cap);
-    Option option{config, direct_, *bands, tail_of(gemm_, config)};
-    option.estimate = {estimate_us(gemm_, option, request_.target), extents_of(point)};
+    Option option{config, direct_, *bands, tail};
+    option.estimate = {estimate_us(request_, gemm_, option), extents_of(point)};
     found_.options.push_back(std::move(option));
     return std::nullopt;
   }
 
-  /// Among patches, stages and staging. Staging for two whole slices frees the warps soonest.
+  /// Among patches, stages and staging. Staging for a whole slice frees the warps soonest.
   Refusal share_memory(Config& config) const {
     hopper::Config& c = config.gemm;
     const int budget = request_.target.shared_bytes_each(1), k_block_clocks = c.tile_n * c.tile_k / 16;
-    c.patches = std::clamp(2 + kLatencyClocks / (c.window_h * c.window_w * k_block_clocks), 3, 5);
+    c.patches =
+        std::clamp(2 + kLatencyClocks / (c.window_h * c.window_w * k_block_clocks), has_stash(config) ? 2 : 3, 5);
     if (c.patches * hopper::HaloLayout(c).patch_bytes > budget / 2) c.patches = 2;
     const int boxes = hopper::Layout(epilogue_of(config)).boxes;
-    for (const int staging : pin_.choices("staging", {boxes, boxes / 2, 1})) {
+    for (const int staging : pin_.choices("staging", {boxes, boxes % 2 == 0 ? boxes / 2 : 1, 1})) {
       config.staging = staging;
       c.stages = kMostRingSlots;
       while (c.stages > 2 && shared_bytes(config) > budget) --c.stages;
@@ -175,17 +186,13 @@ class Rewrite final : public Strategy {
     Proposal all = planner.below(request);
     // A name without the knob must not come to mean a kernel with it.
     if (!request.problem.fast_math || request.pin != Pin() || all.candidates.empty()) return all;
-    Proposal own{rewritten(request, planner).candidates};
-    const double limit_us = kSlowestUnasked * all.candidates[0].estimate.us;
-    std::erase_if(own.candidates, [&](const Candidate& candidate) { return candidate.estimate.us > limit_us; });
-    keep_cheapest(own.candidates, kMostUnasked, 1.25);
-    all.merge(std::move(own));
+    offer_winograd(all, rewritten(request, planner).candidates);
     return all;
   }
 
   void emit(const Candidate& candidate, RecipeBuilder& builder) const override {
     const Request& request = *candidate.request;
-    emit_passes(gemm_of(request.problem), std::any_cast<const Option&>(candidate.option), request.target, builder);
+    emit_passes(request, gemm_of(request.problem), std::any_cast<const Option&>(candidate.option), builder);
   }
 
  private:
@@ -193,7 +200,8 @@ class Rewrite final : public Strategy {
     for (const Refusal& refusal : {refuse_pin(request.pin), refuse_layer(request)})
       if (refusal) return {.refusals = {*refusal}};
     // Without workspace, the fallback reads and writes the tensors where they lie. So the transforms can too.
-    Proposal direct = planner.kernels({request.problem, request.target, Pin("hopper:load=halo,split=1"), 0});
+    Proposal direct =
+        planner.kernels({without_prologue(request.problem), request.target, Pin("hopper:load=halo,split=1"), 0});
     if (direct.candidates.empty()) {
       for (std::string& refusal : direct.refusals) refusal.insert(0, "its fallback takes no workspace, and ");
       return direct;
@@ -209,6 +217,14 @@ class Rewrite final : public Strategy {
 
 }  // namespace
 }  // namespace winograd
+
+void offer_winograd(Proposal& direct, std::vector<Candidate> candidates) {
+  const double limit_us =
+      direct.candidates.empty() ? INFINITY : winograd::kSlowestUnasked * direct.candidates[0].estimate.us;
+  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.estimate.us > limit_us; });
+  keep_cheapest(candidates, winograd::kMostUnasked, 1.25);
+  direct.merge({std::move(candidates)});
+}
 
 const Strategy& winograd_rewrite() {
   static const auto& rewrite = *new winograd::Rewrite;

@@ -1,12 +1,12 @@
 """The problems that the calls in a graph will run, at the sizes of the call that is being compiled."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from ... import _dispatch
+from ... import _core, _devices, _dispatch
 from ..._arrays import View, framework_of, type_name
 from ..._core import Problem
 from ..._torch import operators
@@ -46,6 +46,24 @@ def problem_of(call: Node, on_gpu: bool) -> Problem:
     text, operands, inputs, sizes, *given = arguments
     tensors = [_stored(tensor) for tensor in (*inputs, *(given[0] if given else value_of(call)))]
     return _launch.problem_of(text, operands, tensors, _hints(sizes), on_gpu and allows_tf32(text.startswith("conv")))
+
+
+class Choice(NamedTuple):
+    kernel: str
+    prepared_bytes: int
+    key: int
+    """Of what it prepares."""
+
+
+def choice_for(call: Node) -> Choice | None:
+    """What the call would run as things stand, found without compiling. None if its GPU is not there to ask."""
+    device = device_of(call)
+    problem = problem_of(call, device.type == "cuda")
+    where = _launch.device_of(device if device.type == "cuda" else torch.device("cpu"))
+    try:
+        return Choice(*_core.choose(problem, _devices.options(_devices.parse(where))))
+    except _core.Error:
+        return None
 
 
 def is_direct_call(node: Node) -> bool:

@@ -17,9 +17,11 @@ from . import (
     moments,
     norms,
     policy,
+    preparing,
     problems,
     products,
     projections,
+    prologues,
     shuffles,
     training,
     upsampling,
@@ -150,7 +152,10 @@ def _replace(graph: Graph, groups: list[list[Fusion]], settings: Settings, infer
     moments.pass_moments(graph, [call for _, call in calls])
     moments.pass_sums(graph)
     _remove_dead(graph)
-    return [Call(group, call.all_input_nodes, problems.problem_of(call, True)) for group, call in calls]
+    groups_of = {call: group for group, call in calls}
+    for conv, norm in prologues.merge_norms(graph).items() if settings.fast_math else ():
+        groups_of[conv] = groups_of[conv] + groups_of.pop(norm)
+    return [Call(group, call.all_input_nodes, problems.problem_of(call, True)) for call, group in groups_of.items()]
 
 
 def rewrite(graph: Graph, settings: Settings, frozen: Collection[Node] = ()) -> Outcome:
@@ -175,6 +180,8 @@ def rewrite(graph: Graph, settings: Settings, frozen: Collection[Node] = ()) -> 
         others = {n: n.all_input_nodes for n in graph.nodes if n.op == "call_function" and n not in ours}
         needs_no_grad = any(map(epilogue.stops_for_gradient, fusions))
         taken = _replace(graph, projections.together(fusions, constants), settings, infers)
+        if settings.fast_math and frozen and not settings.any_device:
+            preparing.prepare_filters(graph, projections.constants_of(graph, frozen))
     return Outcome(taken, left, others, not infers, needs_no_grad)
 
 
