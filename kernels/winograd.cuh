@@ -20,15 +20,20 @@ template <Config C>
 struct SliceRows {
   static constexpr bool kInOneImage = true;
   hopper::Patch<kGemm<C>> first;
-  int slice;
+  int slice, slices;
   struct Box {
     int at[5];
   };
 
   /// Along the height, a box's two rows are a group apart, which its tensor map says.
   WS_DEVICE Box box(int /*block*/, int column) const {
-    const int at = (C.along_time ? first.z : first.y) * C.outputs + slice;
-    return {{column, first.x, C.along_time ? first.y : at, C.along_time ? at : first.z, first.image}};
+    return {{column, first.x, C.along_time ? first.y : at(), C.along_time ? at() : first.z, first.image}};
+  }
+  WS_DEVICE int at() const { return (C.along_time ? first.z : first.y) * C.outputs + slice; }
+  WS_DEVICE u32 inside(const hopper::Params& /*p*/, const hopper::MomentsTarget& target, int /*block*/) const {
+    const int below = at() >= slices ? 0 : C.along_time ? target.height - first.y : 1 + int(at() + C.outputs < slices);
+    const u32 line = (1U << smaller(larger(target.width - first.x, 0), 8)) - 1;
+    return (below > 0 ? line : 0) | (below > 1 ? line << 8 : 0);
   }
   WS_DEVICE int image(const hopper::Params& /*p*/, int /*block*/, int /*i*/) const { return first.image; }
 };
@@ -36,7 +41,7 @@ struct SliceRows {
 template <Config C>
 class Kernel {
  public:
-  using Args = GuardedArguments<hopper::Arguments<hopper::maps_for(C.gemm.chain)>>;
+  using Args = GuardedArguments<hopper::Arguments<hopper::maps_for(C.gemm.chain) + int(C.measures)>>;
 
   WS_DEVICE explicit Kernel(const Args& args) : preamble_(args.preamble), p_(args.rest.params), maps_(args.rest.maps) {}
 
@@ -108,12 +113,13 @@ class Kernel {
     TileScheduler<C> scheduler(p_);
     const auto start_slice = [&](int slice) {
       const hopper::Tile tile = scheduler.tile();
-      epilogue.start_tile(tile, {a.rows(p_, tile, warp_ % 4).first, slice});
+      epilogue.start_tile(tile, {a.rows(p_, tile, warp_ % 4).first, slice, preamble_.slices});
     };
     WS_NO_UNROLL
     for (bool follows = false;; follows = true) {
       const bool narrow = scheduler.is_narrow();
       multiply_and_store<0, C.outputs - 1>(a, narrow, epilogue, scheduler.has_tile(), follows);
+      if (follows) epilogue.finish_tile();
       if (!scheduler.has_tile()) break;
       if constexpr (has_stash(C)) products_.stash_first();
       multiply<1>(a, narrow);
@@ -123,7 +129,9 @@ class Kernel {
         epilogue.prefetch();
         multiply<3>(a, narrow);
         products_.mix();
-        epilogue.finish(Slice<1>{products_});  // which frees registers for the next product
+        // This frees registers for the next product.
+        WS_NO_UNROLL
+        for (int box = 0; box < kBoxes; ++box) epilogue.finish_box(Slice<1>{products_}, box);
         products_.mix_even_slices();
         start_slice(2);
         multiply_and_store<kZero, 2>(a, narrow, epilogue);

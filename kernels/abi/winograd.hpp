@@ -56,6 +56,7 @@ constexpr int kRun = 32;
 /// It comes before the Hopper kernel's arguments, in both the Winograd kernel's and its fallback's.
 struct alignas(TensorMap) Preamble {
   Address notes[2] = {};  ///< of the filter's pass and the input's
+  int slices = 0;         ///< of the result, for its moments
 };
 
 struct Config {
@@ -65,6 +66,7 @@ struct Config {
   bool half_block = false;  ///< the last block of channels is half empty
   int staging = 0;
   int narrow_n = 0;  ///< the width of the last column of tiles, if it is less than the others'
+  bool measures = false;  ///< the epilogue takes the step `moments`
 };
 
 /// Registers hold this many columns of a tile, over all its slices. A tile with more keeps one slice in shared memory.
@@ -77,6 +79,7 @@ WS_INLINE constexpr hopper::Config epilogue_of(const Config& c) {
   epilogue.load = Load::matrix;
   epilogue.stages = 0;
   epilogue.staging = c.staging;
+  epilogue.moments = c.measures;
   return epilogue;
 }
 WS_INLINE constexpr int stash_offset(const Config& c) { return round_up(hopper::Layout(c.gemm).total, 1024); }

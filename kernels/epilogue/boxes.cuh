@@ -41,10 +41,11 @@ class BoxEpilogue {
   WS_DEVICE void finish(const Mma& mma) {
     WS_NO_UNROLL
     for (u32 index = 0; index < kBoxes; ++index) finish_box(mma, index);
-    if constexpr (C.moments) moments_.finish(tile_);
+    finish_tile();
   }
 
-  /// For a kernel that has other work between the boxes, which must come in order.
+  /// For a kernel that has other work between the boxes, which must come in order. It may then start the tile
+  /// again with other rows, before it calls `finish_tile`.
   template <class Mma>
   WS_DEVICE void finish_box(const Mma& mma, u32 index) {
     Box<Mma> box{*this, mma, index};
@@ -52,6 +53,10 @@ class BoxEpilogue {
     staging_.store(index);
     if constexpr (C.moments)
       moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross, index % kAcross * kColumns);
+  }
+
+  WS_DEVICE void finish_tile() {
+    if constexpr (C.moments) moments_.finish(tile_);
   }
 
   WS_DEVICE void drain() const { Boxes::drain(); }

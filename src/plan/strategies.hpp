@@ -25,7 +25,7 @@ const Strategy& bands_rewrite();
 const Strategy& col2im_rewrite();
 const Strategy& phases_rewrite();
 
-/// Adds to the direct candidates those of Winograd's that are worth timing beside them.
-void offer_winograd(Proposal& direct, std::vector<Candidate> candidates);
+/// For a rewrite above Winograd's: adds those of its candidates that are worth timing beside the others.
+void offer_winograd(const Request& request, const Planner& planner, Proposal& others);
 
 }  // namespace ws

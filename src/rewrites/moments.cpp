@@ -19,9 +19,10 @@ class Rewrite final : public Strategy {
     if (request.pin.get("moments", kFused) == kFused) {
       Request fused = request;
       fused.pin.set("moments", {kFused});  // which the families without that field refuse
-      Proposal more = planner.kernels(fused);
+      Proposal more = fused.pin.has("winograd") ? planner.below(fused) : planner.kernels(fused);
       if (!request.pin.has("moments")) more.refusals.clear();
       all.merge(std::move(more));
+      if (request.pin == Pin()) offer_winograd(fused, planner, all);
     }
     return all;
   }

@@ -18,14 +18,7 @@ class Rewrite final : public Strategy {
     if (!request.problem.prologue || request.pin.has("winograd")) return planner.below(request);
     Proposal all = separate(request, planner);
     // A name without the knob must not come to mean a kernel with it.
-    if (!request.problem.fast_math || request.pin != Pin()) return all;
-    Proposal shared;
-    for (const int outputs : {4, 2}) {
-      Request pinned = request;
-      pinned.pin.set("winograd", {outputs});
-      shared.merge({planner.below(pinned).candidates});
-    }
-    offer_winograd(all, std::move(shared.candidates));
+    if (request.pin == Pin()) offer_winograd(request, planner, all);
     return all;
   }
 

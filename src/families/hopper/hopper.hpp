@@ -5,6 +5,10 @@
 #include "plan/spelling.hpp"
 #include "rewrites/packing.hpp"
 
+namespace ws::norm {
+struct StoredMoments;
+}
+
 namespace ws::hopper {
 
 /// A configuration, with the choices that are run-time arguments.
@@ -96,6 +100,8 @@ Refusal refuse_moments(const ImplicitGemm& gemm, Load load);
 Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const Option& option);
 /// With the passes that then join them.
 double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option);
+/// Ends a pass's arguments with where its warpgroups write their parts.
+void append_target(Pass& pass, const MomentsTarget& target, const norm::StoredMoments& partial);
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder);
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder);

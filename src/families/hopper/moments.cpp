@@ -55,20 +55,25 @@ double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm
   return estimate_us(gemm, option, used) + norm::join_us(request.target, measuring.parts);
 }
 
+void append_target(Pass& pass, const MomentsTarget& target, const norm::StoredMoments& partial) {
+  PassBuilder<MomentsTarget> more;
+  more.arguments = target;
+  partial.bind(more, more.arguments.carrying.view);
+  const size_t bytes = pass.arguments.size() + sizeof(TensorMap);  // the target takes a map's room
+  append_arguments(pass, more.finish({}, {}));
+  pass.arguments.resize(bytes);
+}
+
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder) {
   const Measuring measuring(request, gemm, option.config);
   const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, measuring.parts);
-  PassBuilder<MomentsTarget> target;
-  target.arguments = {.carrying = {.tiles = Divisor::of(measuring.tiles), .period = Divisor::of(measuring.period)},
+  const MomentsTarget target{.carrying = {.tiles = Divisor::of(measuring.tiles), .period = Divisor::of(measuring.period)},
                       .images = int(measuring.images),
                       .height = int(gemm.axes[1].outputs),
                       .width = int(gemm.axes[2].outputs)};
-  partial.bind(target, target.arguments.carrying.view);
   Pass pass = make_pass(gemm, option, request.target);
   pass.grid.blocks = measuring.blocks;
-  const size_t bytes = pass.arguments.size() + sizeof(TensorMap);  // the target takes a map's room
-  append_arguments(pass, target.finish({}, {}));
-  pass.arguments.resize(bytes);
+  append_target(pass, target, partial);
   builder.add_main(std::move(pass));
   norm::emit_join(measuring.parts, partial, norm::StoredMoments::operand_of(request.problem), builder);
 }

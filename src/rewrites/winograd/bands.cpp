@@ -103,6 +103,16 @@ size_t factors_bytes(const Problem& problem) {
   return problem.prologue ? round_up(conv.n * conv.c / 8 * sizeof(Factors), RecipeBuilder::kAlignment) : 0;
 }
 
+Measuring::Measuring(const Request& request, const ImplicitGemm& gemm, const Config& config) {
+  const hopper::Tiling tiling(at_one_point(gemm, config), config.gemm);
+  const i64 images = request.problem.measures_batch() ? 1 : gemm.a.outer.extents[0];
+  columns = tiling.clusters_n;
+  rows = std::min(request.target.multiprocessors / columns, tiling.clusters_m / images);
+  // The fallback's odd rows of tiles run backwards, so its blocks must step over an even count.
+  if (columns > 1) rows -= rows % 2;
+  parts = {Type::f32, Measure::moments, images, rows * kConsumerWarps / 4, gemm.n, true};
+}
+
 std::optional<Band> tail_of(const ImplicitGemm& gemm, const Config& config) {
   const i64 frames = gemm.axes[0].outputs, left = frames % config.outputs;
   // A frame takes three products, and a group two more than it has frames.

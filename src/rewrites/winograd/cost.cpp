@@ -37,11 +37,16 @@ double products_us(const ImplicitGemm& point, const Config& config, const Target
 }  // namespace
 
 double estimate_us(const Request& request, const ImplicitGemm& gemm, const Option& option) {
-  const Target& target = request.target;
+  Target target = request.target;
   const Costs& fit = costs_for(target);
   const Config& config = option.config;
   const double points = config.outputs + 2;
   double us = pass_us(double(filter_bytes(at_one_point(gemm, config), config)) * (1 + 3 / points), target) - fit["winograd.launch_us"];
+  if (config.measures) {
+    const Measuring measuring(request, gemm, config);
+    us += norm::join_us(target, measuring.parts);
+    target.multiprocessors = int(measuring.rows * measuring.columns);
+  }
   for (const Band& band : option.bands) {
     const ImplicitGemm part = band_of(gemm, band), point = at_one_point(part, config);
     const auto transformed = double(input_bytes(point, config));

@@ -27,13 +27,27 @@ double rounding_variance(int outputs) {
   return worst * 0x1p-22 / 3;
 }
 
-Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers& buffers, const Target& target) {
+/// For the step `moments`, if the kernels take it.
+struct PartialMoments {
+  Measuring measuring;
+  norm::StoredMoments stored;
+};
+
+/// `tiled` is what the kernel's tiles cover.
+void measure_in(Pass& pass, const ImplicitGemm& band, const ImplicitGemm& tiled, const hopper::Config& config, const PartialMoments& moments) {
+  const auto& [rows, columns, parts] = moments.measuring;
+  pass.grid.blocks = rows * columns;
+  hopper::append_target(pass, {.carrying = {.tiles = Divisor::of(hopper::Tiling(tiled, config).clusters_m / parts.images), .period = Divisor::of(rows)}, .images = int(parts.images), .height = int(band.axes[1].outputs), .width = int(band.axes[2].outputs)}, moments.stored);
+}
+
+Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers& buffers, const std::optional<PartialMoments>& moments, const Target& target) {
   ImplicitGemm point = at_one_point(band, config);
   point.a.ref = buffers.input;
   point.b.ref = buffers.filter;
   const hopper::Config& c = config.gemm;
   Pass inner = hopper::make_pass(point, {c}, target);
   inner.grid = {inner.grid.blocks, kThreads, c.cluster_m, shared_bytes(config)};
+  if (moments) measure_in(inner, band, point, c, *moments);
   const int points = config.outputs + 2;
   inner.work.steps *= points;
   // The outermost axis of each operand goes on through the points.
@@ -53,24 +67,26 @@ Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers
       .includes = {"winograd.cuh"},
       .space = "winograd",
       .config = fmt::format(
-          ".gemm = {{{}}},\n    .outputs = {}, .along_time = {}, .half_block = {}, .staging = {}, .narrow_n = {}",
+          ".gemm = {{{}}},\n    .outputs = {}, .along_time = {}, .half_block = {}, .staging = {}, .narrow_n = {}, .measures = {}",
           hopper::spell_fields(c), config.outputs, config.along_time, config.half_block, config.staging,
-          config.narrow_n),
+          config.narrow_n, config.measures),
       .threads = kThreads};
-  Pass pass = guarded(inner, text, buffers);
+  Pass pass = guarded(inner, text, buffers, band.axes[axis_of(config)].outputs);
   pass.rounding_variance = rounding_variance(config.outputs);
   return pass;
 }
 
-Pass fallback_pass(const ImplicitGemm& band, const hopper::Option& direct, const Buffers& buffers,
-                   const Target& target) {
-  return guarded(hopper::make_pass(band, direct, target), as_fallback(hopper::text_of(direct.config)), buffers);
+Pass fallback_pass(const ImplicitGemm& band, const hopper::Option& direct, const Buffers& buffers, const std::optional<PartialMoments>& moments, const Target& target) {
+  Pass inner = hopper::make_pass(band, direct, target);
+  if (moments) measure_in(inner, band, band, direct.config, *moments);
+  return guarded(inner, as_fallback(hopper::text_of(direct.config)), buffers);
 }
 
 }  // namespace
 
-Pass guarded(const Pass& inner, const KernelText& text, const Buffers& buffers) {
+Pass guarded(const Pass& inner, const KernelText& text, const Buffers& buffers, i64 slices) {
   PassBuilder<Preamble> preamble;
+  preamble.arguments.slices = int(slices);
   preamble.bind(preamble.arguments.notes[0], buffers.filter_notes);
   preamble.bind(preamble.arguments.notes[1], buffers.input_notes);
   preamble.describe(inner.work);
@@ -99,6 +115,12 @@ void emit_passes(const Request& request, const ImplicitGemm& gemm, const Option&
   buffers.filter = builder.buffer(filter_bytes(at_one_point(gemm, config), config));
   buffers.input = builder.buffer(largest);
 
+  std::optional<PartialMoments> moments;
+  if (config.measures) {
+    const Measuring measuring(request, gemm, config);
+    moments = {measuring, norm::StoredMoments::buffer(builder, measuring.parts)};
+  }
+
   const bool has_prologue = request.problem.prologue.has_value();
   const Ref factors = builder.buffer(factors_bytes(request.problem));
   if (has_prologue) builder.add(factors_pass(request.problem, factors));
@@ -106,14 +128,15 @@ void emit_passes(const Request& request, const ImplicitGemm& gemm, const Option&
     ImplicitGemm part = band_of(gemm, band);
     buffers.factors = factors + band.first[0] * gemm.taps().extents[3] / 8 * i64(sizeof(Factors));
     emit_transforms(request, part, config, buffers, &band == option.bands.data(), builder);
-    builder.add_main(products_pass(part, config, buffers, target));
+    builder.add_main(products_pass(part, config, buffers, moments, target));
     if (has_prologue) {
       auto [pass, normalised] = plain_pass(request, part, config, buffers);
       builder.add(std::move(pass));
       part = std::move(normalised);
     }
-    builder.add(fallback_pass(part, option.direct, buffers, target));
+    builder.add(fallback_pass(part, option.direct, buffers, moments, target));
   }
+  if (moments) norm::emit_join(moments->measuring.parts, moments->stored, norm::StoredMoments::operand_of(request.problem), builder);
   if (option.tail) builder.add(hopper::make_pass(band_of(gemm, *option.tail), option.direct, target));
 }
 

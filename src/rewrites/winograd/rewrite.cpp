@@ -32,7 +32,9 @@ Refusal refuse_layer(const Request& request) {
   if (!is_half(problem.dtype) || !is_half(problem.out))
     return fmt::format("it takes 16-bit inputs and results; got {} and {}", name_of(problem.dtype),
                        name_of(problem.out));
-  if (problem.ends_in_moments()) return "it takes the step moments only with moments=separate";
+  if (request.pin.has("moments") && !problem.ends_in_moments()) return "the field moments is for the step of that name";
+  if (problem.ends_in_moments() && problem.measure() != Measure::moments)
+    return "it takes sums and joint moments only with moments=separate";
   const Conv& p = *problem.conv();
   if (const i64 channels = p.kind == Kind::dgrad ? p.k : p.c; p.groups != 1 || channels % kRun != 0)
     return fmt::format("it sums over one group of a multiple of {} channels; got {} in {}", kRun, channels, p.groups);
@@ -55,10 +57,10 @@ ImplicitGemm gemm_of(const Problem& problem) {
 /// Each choice takes its pinned value, or else a few good ones.
 class Choices {
  public:
-  Choices(const Request& request, const hopper::Option& direct) : request_(request), direct_(direct) {}
+  Choices(const Request& request, const Planner& planner, const hopper::Option& direct) : request_(request), planner_(planner), direct_(direct) {}
 
   Found<Option> run() && {
-    Config config{.along_time = is_along_time(*request_.problem.conv())};
+    Config config{.along_time = is_along_time(*request_.problem.conv()), .measures = request_.problem.ends_in_moments()};
     for (const int outputs : pin_.choices("winograd", {4, 2})) {
       config.outputs = outputs;
       const ImplicitGemm point = at_one_point(gemm_, config);
@@ -83,7 +85,7 @@ class Choices {
     c.tile_n = width;
     c.widest_box = width > 96 ? 32 : 64;
     // Narrow tiles read the input once more, which the shorter sums of an image do not repay.
-    config.narrow_n = config.along_time && point.n > width ? int(round_up<i64>(point.n % width, 16) % width) : 0;
+    config.narrow_n = config.along_time && !config.measures && point.n > width ? int(round_up<i64>(point.n % width, 16) % width) : 0;
     const i64 channels = point.taps().extents[3];
     const auto depths = channels == kRun ? std::vector{32} : channels == 96 ? std::vector{64, 32} : std::vector{64};
     for (const int depth : pin_.choices("tile", depths, 2)) {
@@ -109,13 +111,29 @@ class Choices {
     if (Refusal refusal = share_memory(config)) return refusal;
 
     const size_t cap = std::min(request_.max_workspace, modest_workspace(gemm_.bytes));
-    // The direct kernel could not read a tail whose input has yet to be normalised.
-    const std::optional<Band> tail = request_.problem.prologue ? std::nullopt : tail_of(gemm_, config);
-    const auto bands = cut_into_bands(gemm_, config, tail, cap - std::min(cap, factors_bytes(request_.problem)));
+    const size_t own_bytes = factors_bytes(request_.problem) + (config.measures ? Measuring(request_, gemm_, config).bytes() : 0);
+    // A tail's input would have to be normalised apart, and its moments joined.
+    const std::optional<Band> tail = request_.problem.prologue || config.measures ? std::nullopt : tail_of(gemm_, config);
+    const auto bands = cut_into_bands(gemm_, config, tail, cap - std::min(cap, own_bytes));
     if (!bands) return fmt::format("its transformed filter and a band of the input do not fit in {} bytes", cap);
     Option option{config, direct_, *bands, tail};
+    if (Refusal refusal = config.measures ? fit_moments(option) : std::nullopt) return refusal;
     option.estimate = {estimate_us(request_, gemm_, option), extents_of(point)};
     found_.options.push_back(std::move(option));
+    return std::nullopt;
+  }
+
+  /// Gives the option a fallback whose blocks and warpgroups write the same parts of the moments.
+  Refusal fit_moments(Option& option) const {
+    const hopper::Config& c = option.config.gemm;
+    if (option.bands.size() > 1 || c.cluster_m > 1) return "moments=fused needs one band, and cluster=1x1";
+    if (Measuring(request_, gemm_, option.config).rows == 0) return "moments=fused needs blocks for two whole rows of tiles";
+    Pin pin("hopper:load=halo,warps=8x1x1,teams=1,cluster=1x1,resident=1,split=1,moments=fused");
+    pin.set("tile", {c.tile_m, c.tile_n, c.tile_k});
+    pin.set("patch", {c.tile_m / c.patch_w, c.patch_w});
+    const Proposal found = planner_.kernels({without_prologue(request_.problem), request_.target, pin});
+    if (found.candidates.empty()) return fmt::format("it has no fallback: {}", fmt::join(found.refusals, "; "));
+    option.direct = std::any_cast<const hopper::Option&>(found.candidates[0].option);
     return std::nullopt;
   }
 
@@ -146,6 +164,7 @@ class Choices {
   }
 
   const Request& request_;
+  const Planner& planner_;
   const hopper::Option& direct_;
   const Pin& pin_ = request_.pin;
   const ImplicitGemm gemm_ = gemm_of(request_.problem);
@@ -162,17 +181,25 @@ Pin knobs_of(const Config& config) {
   knobs.set("stages", {c.stages});
   knobs.set("staging", {config.staging});
   knobs.set("winograd", {config.outputs});
+  knobs.set("moments", KnobValue::only_if(config.measures, {1}));
   return knobs;
 }
 
 Refusal refuse_pin(const Pin& pin) {
-  constexpr std::array<Knob, 6> kOwn{"tile", "patch", "cluster", "stages", "staging", "winograd"};
+  constexpr std::array<Knob, 7> kOwn{"tile", "patch", "cluster", "stages", "staging", "winograd", "moments"};
   if (!pin.family().empty() && pin.family() != "hopper") return fmt::format("it is no part of {}", pin.family());
   if (const auto knob = pin.knob_outside(kOwn))
-    return fmt::format("it has no field {}; its fields are tile patch cluster stages staging", *knob);
+    return fmt::format("it has no field {}; its fields are tile patch cluster stages staging moments", *knob);
   if (const int outputs = pin.get("winograd", 4); outputs != 2 && outputs != 4)
     return fmt::format("it gives 2 or 4 outputs at a time; got {}", outputs);
   return std::nullopt;
+}
+
+void add_promising(Proposal& others, std::vector<Candidate> candidates) {
+  const double limit_us = others.candidates.empty() ? INFINITY : kSlowestUnasked * others.candidates[0].estimate.us;
+  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.estimate.us > limit_us; });
+  keep_cheapest(candidates, kMostUnasked, 1.25);
+  others.merge({std::move(candidates)});
 }
 
 class Rewrite final : public Strategy {
@@ -186,7 +213,7 @@ class Rewrite final : public Strategy {
     Proposal all = planner.below(request);
     // A name without the knob must not come to mean a kernel with it.
     if (!request.problem.fast_math || request.pin != Pin() || all.candidates.empty()) return all;
-    offer_winograd(all, rewritten(request, planner).candidates);
+    add_promising(all, rewritten(request, planner).candidates);
     return all;
   }
 
@@ -199,14 +226,16 @@ class Rewrite final : public Strategy {
   Proposal rewritten(const Request& request, const Planner& planner) const {
     for (const Refusal& refusal : {refuse_pin(request.pin), refuse_layer(request)})
       if (refusal) return {.refusals = {*refusal}};
+    Problem plain = without_prologue(request.problem);
+    if (plain.ends_in_moments()) plain.epilogue.pop_back();
     // Without workspace, the fallback reads and writes the tensors where they lie. So the transforms can too.
     Proposal direct =
-        planner.kernels({without_prologue(request.problem), request.target, Pin("hopper:load=halo,split=1"), 0});
+        planner.kernels({std::move(plain), request.target, Pin("hopper:load=halo,split=1"), 0});
     if (direct.candidates.empty()) {
       for (std::string& refusal : direct.refusals) refusal.insert(0, "its fallback takes no workspace, and ");
       return direct;
     }
-    Found<Option> found = Choices(request, std::any_cast<const hopper::Option&>(direct.candidates[0].option)).run();
+    Found<Option> found = Choices(request, planner, std::any_cast<const hopper::Option&>(direct.candidates[0].option)).run();
     Proposal proposal{.refusals = std::move(found.refusals)};
     const auto shared = std::make_shared<const Request>(request);
     for (const Option& option : found.options)
@@ -218,12 +247,15 @@ class Rewrite final : public Strategy {
 }  // namespace
 }  // namespace winograd
 
-void offer_winograd(Proposal& direct, std::vector<Candidate> candidates) {
-  const double limit_us =
-      direct.candidates.empty() ? INFINITY : winograd::kSlowestUnasked * direct.candidates[0].estimate.us;
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.estimate.us > limit_us; });
-  keep_cheapest(candidates, winograd::kMostUnasked, 1.25);
-  direct.merge({std::move(candidates)});
+void offer_winograd(const Request& request, const Planner& planner, Proposal& others) {
+  if (!request.problem.fast_math) return;
+  Proposal all;
+  for (const int outputs : {4, 2}) {
+    Request pinned = request;
+    pinned.pin.set("winograd", {outputs});
+    all.merge({planner.below(pinned).candidates});
+  }
+  winograd::add_promising(others, std::move(all.candidates));
 }
 
 const Strategy& winograd_rewrite() {

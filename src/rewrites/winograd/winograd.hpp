@@ -2,6 +2,7 @@
 #pragma once
 #include "abi/winograd.hpp"
 #include "families/hopper/hopper.hpp"
+#include "families/norm/passes.hpp"
 
 namespace ws::winograd {
 
@@ -39,6 +40,16 @@ std::optional<Band> tail_of(const ImplicitGemm& gemm, const Config& config);
 std::optional<std::vector<Band>> cut_into_bands(const ImplicitGemm& gemm, const Config& config,
                                                 const std::optional<Band>& tail, size_t cap);
 
+/// How the blocks share out the step `moments`. Each keeps to one column of tiles, and each of its warpgroups writes one
+/// part of every image, whether the products run or their fallback.
+struct Measuring {
+  i64 rows = 0, columns = 0;  ///< of blocks in the grid; no rows if too few fit
+  norm::Parts parts;
+
+  Measuring(const Request& request, const ImplicitGemm& gemm, const Config& config);
+  size_t bytes() const { return parts.bytes() + norm::join_bytes(parts); }
+};
+
 /// `gemm` is the request's convolution, less any prologue.
 double estimate_us(const Request& request, const ImplicitGemm& gemm, const Option& option);
 void emit_passes(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder);
@@ -59,7 +70,7 @@ std::pair<Pass, ImplicitGemm> plain_pass(const Request& request, const ImplicitG
                                          const Buffers& buffers);
 
 /// A pass as one whose arguments start with the guard's preamble, and whose kernel is `text`.
-Pass guarded(const Pass& inner, const KernelText& text, const Buffers& buffers);
+Pass guarded(const Pass& inner, const KernelText& text, const Buffers& buffers, i64 slices = 0);
 /// The same kernel, which works only if the transforms are spoilt.
 KernelText as_fallback(KernelText text);
 
