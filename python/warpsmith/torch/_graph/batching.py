@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 
 from .._launch import RUN
 from .builder import Builder, faking
-from .nodes import CAST, aten, input_of, is_pointwise, is_view, mark_regions, readers_of, region_of, value_of
+from .nodes import CAST, aten, input_of, is_pointwise, is_view, mark_regions, readers_of, region_of, value_of, writes
 
 _FEWEST = 4
 _MOST_STATISTICS = 1 << 14
@@ -65,7 +65,7 @@ def join_small_kernels(graph: Graph) -> None:
             _join(graph, casts, next(n for n in graph.nodes if n.op != "placeholder" and n not in casts))
         copies = graph.find_nodes(op="call_function", target=aten.copy_.default)
         # All are worked out before the first write, from the values that they have now.
+        first = next(filter(writes, graph.nodes), None)
         updates = [copy.all_input_nodes[1] for copy in copies if _is_small_update(copy)]
-        if updates:
-            first = min(copies)
-            _join(graph, [new for new in updates if region_of(new) == region_of(first.prev) and new < first], first)
+        if first is not None:
+            _join(graph, [new for new in updates if new < first], first)
