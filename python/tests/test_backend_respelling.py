@@ -154,6 +154,17 @@ def test_few_channels_take_one_copy(monkeypatch):
     assert len(rewritten(Holding(SHUFFLES["frames too"][0]), video)[0]) == 2
 
 
+def test_heads_are_not_taken_for_depth_to_space():
+    def model(x):
+        return widen(x[0].flatten(1).T).view(1, 15, 8, 12).transpose(1, 2).contiguous().cumsum(-1)
+
+    assert rewritten(Holding(model), image)[0][0].startswith("gemm")
+
+
+def test_a_product_is_not_taken_for_its_own_bias():
+    rewritten(lambda x: x[1, 0] + (x[0, :1] @ fc.weight[:16]).view(16), tokens)
+
+
 def test_upsampling_is_found_behind_joined_frames_and_views():
     def model(x):
         first = F.interpolate(x[:, :, 0].repeat(1, 1, 2, 1), scale_factor=2.0)

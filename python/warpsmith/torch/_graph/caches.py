@@ -71,7 +71,7 @@ def _set_aside(part: Node, cat: Node, holders: dict[Node, Node]) -> Node:
         return part
     result, kept = _result_behind(input_of(part)), bytes_of(value_of(part))
     holder = result and holders.get(result)
-    if holder is None or region_of(holder) != region_of(cat):
+    if holder is None or holder < input_of(part) or region_of(holder) != region_of(cat):
         return part
     if bytes_of(value_of(holder)) - kept < max(2 * kept, LEAST_FREED_BYTES):
         return part

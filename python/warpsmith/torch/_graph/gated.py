@@ -54,12 +54,11 @@ def _gated_halves(layer: Layer) -> list[Node] | None:
 def _split(layer: Layer, halves: list[Node]) -> None:
     builder, width = Builder(layer.node.graph), value_of(layer.node).shape[1] // 2
     arguments: dict[str, Any] = arguments_of(layer.node)
-    channel_axes = {"mat2": -1, "self": -1} if layer.addend is not None else {"mat2": -1}
-    channel_axes = channel_axes if layer.is_product else {"weight": 0, "bias": 0}
-    with builder.before(layer.node):
+    names, axis = (("mat2", "self")[: 1 + bool(layer.addend)], -1) if layer.is_product else (("weight", "bias"), 0)
+    with builder.before(min(halves), like=layer.node):
         for index, half in enumerate(halves):
             own = dict(arguments)
-            for name, axis in channel_axes.items():
+            for name in names:
                 if own[name] is not None:
                     own[name] = builder.add(aten.slice.Tensor, own[name], axis, index * width, (index + 1) * width)
             keywords = {name: own.pop(name) for name in ("alpha", "beta") if name in own}

@@ -10,20 +10,15 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from .._support import FLOATS
 from .builder import Builder
 from .nodes import (
-    VIEWS_TO_A_SHAPE,
     Shape,
     Size,
     arguments_of,
     aten,
     hint,
     input_of,
-    only_reader,
     readers_of,
-    region_of,
-    same_sizes,
     target_of,
     value_of,
 )
@@ -250,23 +245,6 @@ def match(node: Node) -> Layer | None:
     picks = node.target is operator.getitem
     matcher = _ITEM_MATCHERS.get(target_of(node.args[0])) if picks else _MATCHERS.get(target_of(node))
     return matcher(node) if matcher and node.users else None
-
-
-def attach_biases(graph: Graph) -> None:
-    """Unless a linear layer's input is packed, PyTorch adds its bias apart from the product."""
-    for product in graph.find_nodes(op="call_function", target=aten.mm.default):
-        view = only_reader(product)
-        add = only_reader(view) if view and view.target in VIEWS_TO_A_SHAPE else None
-        if add is None or add.target is not aten.add.Tensor or add.kwargs or region_of(add) != region_of(product):
-            continue
-        bias, result = value_of(add.args[1]), value_of(product)
-        if not isinstance(bias, torch.Tensor) or bias.dtype != result.dtype or result.dtype not in FLOATS:
-            continue
-        if same_sizes(bias.shape, result.shape[1:]) and same_sizes(bias.shape, value_of(view).shape[-1:]):
-            builder = Builder(graph)
-            with builder.before(add, like=product):
-                biased = builder.add(aten.addmm.default, add.args[1], *product.args)
-                add.replace_all_uses_with(builder.reshape(biased, value_of(add).shape))
 
 
 def dense_layers(graph: Graph) -> Iterator[Layer]:

@@ -143,7 +143,8 @@ class Layouts:
         old = value_of(image)
         if base.op != "call_function" or copy in self._fused or not only_reader(copy) or min(old.ndim, len(shape)) < 4:
             return None
-        if (view := view_as(old, shape)) is not None and _long_axes(view)[-1:] == [1]:
+        has_channels_last = any(same(old.shape[axis], shape[1]) for axis in _long_axes(old)[-1:])
+        if has_channels_last and (view := view_as(old, shape)) is not None and _long_axes(view)[-1:] == [1]:
             return self.builder.reshape(image, shape)
         is_shuffled = input_of(copy) in self.replaced and old.ndim >= 6  # by depth-to-space
         if not (is_shuffled or _long_axes(old)[-1:] == [1]) or not same_sizes(old.shape[:2], shape[:2]):

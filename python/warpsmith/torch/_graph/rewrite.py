@@ -10,6 +10,7 @@ from torch.fx import Graph, Node
 from ..._core import Problem
 from . import (
     attention,
+    biases,
     chunks,
     epilogue,
     gated,
@@ -74,7 +75,7 @@ def _respell(graph: Graph, settings: Settings, frozen: Collection[Node]) -> None
     """Writes the same work with operators that can be fused, where no gradient needs the values in between."""
     for respell in (
         attention.open_wide_heads,
-        lambda graph, _: layers.attach_biases(graph),
+        biases.attach,
         gated.split_projections,
         chunks.merge_norms,
         upsampling.broadcast_modulations,

@@ -5,6 +5,7 @@ interleaves their results.
 """
 
 import math
+import operator
 from collections.abc import Container
 from typing import NamedTuple
 
@@ -47,7 +48,7 @@ def _chain_after(node: Node) -> list[Node]:
 def _shuffle_of(layer: Layer) -> _Shuffle | None:
     chain, result = _chain_after(layer.node), value_of(layer.node)
     copy = next((node for node in chain if node.target is aten.clone.default), None)
-    if copy is None or value_of(copy).ndim not in (4, 6, 8) or has_free_symbols([result, value_of(copy)]):
+    if copy is None or value_of(copy).ndim not in (6, 8) or has_free_symbols([result, value_of(copy)]):
         return None
     stored = result.new_empty(result.movedim(1, -1).shape)
     seen = viewed(stored.movedim(-1, 1), [node for node in chain[: chain.index(copy)] if node.target in _VIEWS])
@@ -61,9 +62,13 @@ def _shuffle_of(layer: Layer) -> _Shuffle | None:
         return None
     if not 1 < channels.shape[0] < channels.numel() or channels.shape[0] * result.element_size() % 16:
         return None
-    after = chain[-1]
-    while (reader := only_reader(after)) and reader.target is aten.slice.Tensor:
-        after = reader
+    large = (*seen.shape[:2], *map(operator.mul, pixels.shape[1:], channels.shape[1:]))
+    reader = only_reader(chain[-1])
+    while reader and reader.target is aten.slice.Tensor:
+        reader = only_reader(reader)
+    # The graph's own results get PyTorch's layout, which takes a copy in any case.
+    if all(value_of(node).shape != large for node in chain) or (reader and reader.op == "output"):
+        return None
     is_combined = reader is not None and reader.target in (aten.add.Tensor, aten.mul.Tensor)
     return _Shuffle(copy, seen, [node for node in chain if activations.step_of(node)], is_combined)
 

@@ -87,8 +87,10 @@ def _thinned(node: Node, block: tuple[int, int], reader: Node, builder: Builder)
         left = [*factors[:-2], factors[-2] // block[0], factors[-1] // block[1]]
         return _upsampled(builder.cast(source, dtype), left, builder)
     parts = [_thinned(part, block, reader, builder) for part in _planes_from(node, dtype)]
-    if node.target is aten.cat.default or node.target is aten.permute.default:
-        return builder.add(node.target, parts if node.target is aten.cat.default else parts[0], *node.args[1:])
+    if node.target is aten.cat.default:
+        return builder.add(node.target, parts, arguments_of(node)["dim"])
+    if node.target is aten.permute.default:
+        return builder.permute(parts[0], arguments_of(node)["dims"])
     return builder.reshape(parts[0], [*value_of(node).shape[:-2], *value_of(parts[0]).shape[-2:]])
 
 
