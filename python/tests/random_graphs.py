@@ -261,7 +261,8 @@ class Program(nn.Module):
         pixels = r.sample(range(axes), axes) if r.random() < 0.2 else range(axes)
         order = [0, 1 + places[0], *(a for i, p in enumerate(pixels) for a in (axes + 2 + p, 1 + places[i + 1]))]
         merges = "".join(f".flatten({2 * i}, {2 * i + 1})" for i in range(axes, 0, -1))
-        return f"{self.names[-1]}.unflatten(1, {sizes}).permute({order}){merges}"
+        self.attempt(f"{self.names[-1]}.unflatten(1, {sizes}).permute({order}){merges}{r.choice(['', '.relu()'])}")
+        return self.layer(self.names[-1], self.values[self.names[-1]])
 
     def guided_norm(self, name, value):
         """Of an upsampled image, on chunks or scaled and shifted by maps of another."""
