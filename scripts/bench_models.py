@@ -164,8 +164,9 @@ def contend(name: str, contender: str, home: Path, kernels: int, gpu: RLock, par
     case = model_cases.build(name)
     if not case.trains:  # both sides then have the same weights
         case.model.to(case.dtype).float()
-    expected = [tensor.cpu() for tensor in step_of(case, case.model, torch.float32)()]
-    torch.cuda.empty_cache()
+    with gpu:  # in f32, the video decoders would not fit beside each other
+        expected = [tensor.cpu() for tensor in step_of(case, case.model, torch.float32)()]
+        torch.cuda.empty_cache()
     case.model.to(torch.float32 if case.trains else case.dtype)
     torch._inductor.config.freezing = not case.trains
     torch.backends.cudnn.benchmark = contender == "max-autotune"

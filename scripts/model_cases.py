@@ -12,10 +12,10 @@ TORCHVISION = {"resnet50": IMAGE, "mobilenet_v2": IMAGE, "convnext_tiny": IMAGE,
 
 VIDEO_DECODERS = {
     "wan_decoder": ("AutoencoderKLWan", (16, 6, 60, 104)),  # to 21 frames of 480 x 832
-    "cogvideox_decoder": ("AutoencoderKLCogVideoX", (16, 5, 60, 90)),  # 17 of 480 x 720, in two chunks
+    "cogvideox_decoder": ("AutoencoderKLCogVideoX", (16, 5, 44, 80)),  # 17 of 352 x 640, in two chunks
     "hunyuan_decoder": ("AutoencoderKLHunyuanVideo", (16, 4, 44, 80)),  # 13 of 352 x 640
     "ltx_decoder": ("AutoencoderKLLTXVideo", (128, 7, 16, 24)),  # 49 of 512 x 768
-    "mochi_decoder": ("AutoencoderKLMochi", (12, 3, 60, 106)),  # 13 of 480 x 848
+    "mochi_decoder": ("AutoencoderKLMochi", (12, 2, 60, 106)),  # 7 of 480 x 848
 }
 """The class in diffusers, and the shape of a latent."""
 
@@ -83,9 +83,8 @@ def video_decoder(name: str, batch: int) -> Case:
     import diffusers
 
     autoencoder, latent = VIDEO_DECODERS[name]
-    model = getattr(diffusers, autoencoder)()
-    del model.encoder
-    return Case(Calling(model, "decode").eval(), [torch.randn(batch, *latent)], torch.bfloat16)
+    model = Calling(getattr(diffusers, autoencoder)(), "decode")
+    return Case(model.eval(), [torch.randn(batch, *latent)], torch.bfloat16)
 
 
 def unet(batch: int) -> Case:
