@@ -146,6 +146,9 @@ TEST(CutlassNames, APlansNameSelectsItAgain) {
       {"conv f16 n=2 c=64 w=28 k=64 s=3 groups=64 layout=nchw", "direct"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups"},
       {"conv f16 n=2 c=64 h=28 w=28 k=64 r=3 s=3 groups=16", "groups_tma"},
+      {"conv f16 n=2 c=64 h=32 w=32 k=64 r=3 s=3 epilogue=moments", "moments=fused"},
+      {"conv f16 n=2 c=64 h=32 w=32 k=64 r=3 s=3 epilogue=moments", "mma:moments=separate"},
+      {"conv f16 n=2 c=64 h=32 w=32 k=64 r=3 s=3 math=fast", "winograd=4"},
       {"conv s8 n=2 c=3 h=28 w=28 k=64 r=3 s=3", "stem"}};
   for (const auto& [text, pin] : cases) {
     const warpsmith::Problem problem(text);

@@ -142,6 +142,11 @@ TEST(CApi, ReportsMistakesByCodeAndMessage) {
   const warpsmith_convolution flipped{.flip = 1};
   EXPECT_EQ(warpsmith_conv(&image, &filter, &out, &flipped, nullptr, nullptr, options), WARPSMITH_OK);
   EXPECT_THAT(y, ElementsAre(12, 23, 0));
+  const float half = 0.5;
+  const warpsmith_named_tensor scalar{"tensor_scale", {&half, WARPSMITH_F32, 0, nullptr}};
+  const warpsmith_epilogue scaled{.alpha = 1, .steps = "tensor_scale", .tensors = &scalar, .count = 1};
+  EXPECT_EQ(warpsmith_conv(&image, &filter, &out, &flipped, &scaled, nullptr, options), WARPSMITH_OK);
+  EXPECT_THAT(y, ElementsAre(6, 11.5, 0));
   const warpsmith_pooling mean{.window = &two[1], .kind = WARPSMITH_AVERAGE};
   EXPECT_EQ(warpsmith_pool(&image, &out, &mean, 2, nullptr, options), WARPSMITH_OK);
   EXPECT_THAT(y, ElementsAre(3, 5, 0));

@@ -52,10 +52,10 @@ typedef enum {
 } warpsmith_dtype;
 
 typedef struct {
-  const void* data; /* outputs are written through it */
-  int32_t type;     /* a warpsmith_dtype */
-  int32_t rank;     /* up to 5 */
-  const int64_t* shape;
+  const void* data;       /* outputs are written through it */
+  int32_t type;           /* a warpsmith_dtype */
+  int32_t rank;           /* up to 5 */
+  const int64_t* shape;   /* may be null at rank 0 */
   const int64_t* strides; /* in elements; null if packed */
 } warpsmith_tensor;
 
@@ -139,7 +139,7 @@ enum { WARPSMITH_GPTQ, WARPSMITH_GPTQ_V2, WARPSMITH_AWQ, WARPSMITH_COMPRESSED_TE
 
 typedef struct {
   int32_t format, bits;
-  int64_t group_size;                                              /* 0 divides k evenly among the scales */
+  int64_t group_size;                                             /* 0 divides k evenly among the scales */
   const warpsmith_tensor *weights, *scales, *zeros, *group_index; /* on the host; the last two may be null */
 } warpsmith_checkpoint;
 

@@ -161,29 +161,37 @@ void resolve_type(Signature& s, bool hopper, const std::string& rounding) {
   s.dtype = input != Type::f32 || !s.tensor_cores ? input : hopper || !rounding.empty() ? Type::tf32 : Type::tf32x3;
 }
 
+/// As `knob=value`; empty if no knob comes next.
+std::string read_own_field(Reader& reader) {
+  for (const KnobInfo& knob : kKnobs) {
+    if (!reader.take(fmt::format("_{}", knob.name))) continue;
+    if (!knob.words.empty())
+      return fmt::format("{}={}", knob.name, reader.one_of(fmt::to_string(fmt::join(knob.words, " "))));
+    const std::array<int, 3> values = reader.triple("");
+    return fmt::format("{}={}", knob.name, fmt::join(values.begin(), std::ranges::find(values, 0), "x"));
+  }
+  return "";
+}
+
 /// The fields that the rest of the name gives, with 1 for those that it leaves out.
 Pin exact_pin(Reader& reader, Name& name) {
   const Geometry& g = name.geometry;
   if (reader.take("_rowc")) name.signature.c_layout = "row";
   const std::string tile = fmt::format("tile={}x{}x{},stages={}", g.tile[0], g.tile[1], g.tile[2], g.stages);
   std::string text;
+  const std::string load = reader.one_of("matrix im2col halo wgrad", "_");  // Winograd's kernel has none, nor teams
   if (g.hopper)
-    text = fmt::format("hopper:{},load={},cluster={}x{},teams={}", tile, reader.one_of("matrix im2col halo wgrad", "_"),
-                       g.cluster[0], g.cluster[1], std::max(g.teams, 1));
+    text = fmt::format("hopper:{},cluster={}x{}{}", tile, g.cluster[0], g.cluster[1],
+                       load.empty() ? "" : fmt::format(",load={},teams={}", load, std::max(g.teams, 1)));
   else if (reader.take("_direct")) text = fmt::format("direct:alignment={}", g.alignment);
   else if (reader.take("_groups_tma")) text = "groups_tma:" + tile;
   else if (const std::string family = reader.one_of("groups stem", "_"); !family.empty())
     text = fmt::format("{}:tile={}", family, fmt::join(g.tile, "x"));
   else text = fmt::format("{}:{},alignment={}", name.signature.tensor_cores ? "mma" : "simt", tile, g.alignment);
-  for (std::string field; !(field = reader.one_of("swap patch warps staging resident pixels sharers swizzle split serial "
-                                                  "passes phases abreast col2im bands winograd",
-                                                  "_"))
-                               .empty();) {
-    const std::array<int, 3> values = reader.triple("");
-    text += fmt::format(",{}={}", field, fmt::join(values.begin(), std::find(values.begin(), values.end(), 0), "x"));
-  }
+  for (std::string field; !(field = read_own_field(reader)).empty();) text += "," + field;
   Pin pin(text);
-  const char* ones = g.hopper                       ? "swizzle split staging resident"
+  const char* ones = pin.has("winograd")            ? "staging"
+                     : g.hopper                     ? "swizzle split staging resident"
                      : pin.family() == "groups_tma" ? "split resident"
                      : pin.has("stages")            ? "swizzle split"
                                                     : "split";

@@ -62,7 +62,7 @@ List list_of(const std::int64_t* values, int count) {
 Tensor tensor_of(const warpsmith_tensor* tensor, const char* name) {
   const int rank = enumerator("a tensor's rank", given(tensor, name)->rank, 5);
   return {const_cast<void*>(tensor->data), enumerator("a tensor's type", tensor->type, DType::u4),
-          list_of(given(tensor->shape, "a tensor's shape"), rank), list_of(tensor->strides, rank)};
+          rank == 0 ? List() : list_of(given(tensor->shape, "a tensor's shape"), rank), list_of(tensor->strides, rank)};
 }
 
 Epilogue epilogue_of(const warpsmith_epilogue* from) {
@@ -222,24 +222,35 @@ warpsmith_status warpsmith_norm(const warpsmith_tensor* x, const warpsmith_tenso
   });
 }
 
-warpsmith_status warpsmith_quantised_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* d, const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+warpsmith_status warpsmith_quantised_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b,
+                                          const warpsmith_tensor* d, const warpsmith_block_scales* a_scales,
+                                          const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue,
+                                          void* stream, const warpsmith_options* options) {
   return guarded([&] {
-    quantised_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(d, "d"), quantisation_of(a_scales, b_scales), epilogue_of(epilogue), stream, options_of(options));
+    quantised_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(d, "d"), quantisation_of(a_scales, b_scales),
+                   epilogue_of(epilogue), stream, options_of(options));
   });
 }
 
-warpsmith_status warpsmith_grouped_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b, const warpsmith_tensor* offsets, const warpsmith_tensor* d, const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales, const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+warpsmith_status warpsmith_grouped_gemm(const warpsmith_tensor* a, const warpsmith_tensor* b,
+                                        const warpsmith_tensor* offsets, const warpsmith_tensor* d,
+                                        const warpsmith_block_scales* a_scales, const warpsmith_block_scales* b_scales,
+                                        const warpsmith_epilogue* epilogue, void* stream,
+                                        const warpsmith_options* options) {
   return guarded([&] {
-    grouped_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(offsets, "offsets"), tensor_of(d, "d"), quantisation_of(a_scales, b_scales), epilogue_of(epilogue), stream, options_of(options));
+    grouped_gemm(tensor_of(a, "a"), tensor_of(b, "b"), tensor_of(offsets, "offsets"), tensor_of(d, "d"),
+                 quantisation_of(a_scales, b_scales), epilogue_of(epilogue), stream, options_of(options));
   });
 }
 
-warpsmith_status warpsmith_pack_weights(const warpsmith_checkpoint* checkpoint, int activations, void* weights, void* scales, int32_t* order) {
+warpsmith_status warpsmith_pack_weights(const warpsmith_checkpoint* checkpoint, int activations, void* weights,
+                                        void* scales, int32_t* order) {
   return guarded([&] {
     given(weights, "weights");
     given(scales, "scales");
     if (given(checkpoint, "checkpoint")->group_index != nullptr) given(order, "order");
-    const PackedWeights packed = pack_weights(checkpoint_of(*checkpoint), enumerator("activations", activations, DType::u4));
+    const PackedWeights packed =
+        pack_weights(checkpoint_of(*checkpoint), enumerator("activations", activations, DType::u4));
     std::memcpy(weights, packed.weights.data(), packed.weights.size());
     std::memcpy(scales, packed.scales.data(), packed.scales.size() * sizeof(packed.scales[0]));
     if (order == nullptr) return;
