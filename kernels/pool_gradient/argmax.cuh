@@ -23,7 +23,7 @@ class Maxima {
     WS_UNROLL
     for (int i = 0; i < C.vector; ++i) {
       const Real value = is_zero ? 0 : run[i];
-      const bool wins = int(counts) & (int(value > values_[i]) | int(value != value));  // && and || would branch
+      const bool wins = int(counts) & (int(value > values_[i]) | int(is_nan(value)));  // && and || would branch
       values_[i] = wins ? value : values_[i];
       taps_[i] = wins ? tap : taps_[i];
     }

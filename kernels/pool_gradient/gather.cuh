@@ -31,7 +31,8 @@ class Kernel {
   static constexpr int kDepth = C.patches ? C.shapes[0].stride.value : 1;
   static constexpr int kHeight = C.patches ? C.shapes[1].stride.value : 1;
   static constexpr int kWidth = C.patches ? C.shapes[2].stride.value : 1;
-  static constexpr int kPixels = kDepth * kHeight * kWidth, kChannels = C.channels(), kNoTap = -1;
+  static constexpr int kRuns = C.runs, kVector = C.vector, kChannels = C.channels();
+  static constexpr int kPixels = kDepth * kHeight * kWidth, kNoTap = -1;
 
   /// The windows over a patch along one axis. Only `start` and `last` differ between patches that are a stride long.
   struct Cover {
@@ -85,9 +86,9 @@ class Kernel {
       window.at[axis] = C.patches ? smaller(larger(at, 0), pooling_.axes[axis].outputs - 1) : at;
       exists = exists && window.at[axis] == at;
     }
-    Real dy[C.runs][C.vector];
+    Real dy[kRuns][kVector];
     WS_UNROLL
-    for (int run = 0; run < C.runs; ++run) load_run<C.input>(dy[run], window.in(pooling_.dy, run));
+    for (int run = 0; run < kRuns; ++run) load_run<C.input>(dy[run], window.in(pooling_.dy, run));
     int argmax[kChannels] = {};
     if constexpr (C.maximum && C.searches) find_argmax<C>(pooling_, window, argmax);
     else if constexpr (C.maximum) load_run<C.argmax>(argmax, window.in(pooling_.argmax));
@@ -99,7 +100,7 @@ class Kernel {
       WS_UNROLL
       for (int i = 0; i < kChannels; ++i)
         if (tap != kNoTap && exists && (!C.maximum || argmax[i] == tap))
-          acc_[pixel][i] += share * dy[i / C.vector][i % C.vector];
+          acc_[pixel][i] += share * dy[i / kVector][i % kVector];
     }
   }
 
@@ -126,10 +127,10 @@ class Kernel {
     }
     if (!exists) return;
     WS_UNROLL
-    for (int run = 0; run < C.runs; ++run) {
-      Real acc[C.vector];
+    for (int run = 0; run < kRuns; ++run) {
+      Real acc[kVector];
       WS_UNROLL
-      for (int i = 0; i < C.vector; ++i) acc[i] = C.crops && is_cropped ? 0 : acc_[pixel][run * C.vector + i];
+      for (int i = 0; i < kVector; ++i) acc[i] = C.crops && is_cropped ? 0 : acc_[pixel][run * kVector + i];
       Scatter<C.input, C.result>(result_, patch_.image, patch_.channel_of(run)).finish(int(row), acc);
     }
   }
