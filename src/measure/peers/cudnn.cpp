@@ -26,8 +26,9 @@ using cudnn::Descriptor;
 constexpr size_t kFewSuggestions = 10;
 
 constexpr auto kPeerBias = Slot(kPeerResidual + 1);
-/// cuDNN's gradient of max pooling wants the forward result and its indices too. Both are given dy's memory.
-constexpr auto kPeerPooled = Slot(kPeerResidual + 2), kPeerIndices = Slot(kPeerResidual + 3);
+/// cuDNN's gradient of a pooling may want the forward result, its indices and x too. They share dy's and dx's memory.
+constexpr auto kPeerPooled = Slot(kPeerResidual + 2), kPeerIndices = Slot(kPeerResidual + 3),
+               kPeerImage = Slot(kPeerResidual + 4);
 
 enum class Route {
   plain,
@@ -156,16 +157,20 @@ class OperationGraph {
     operation.link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DYDESC, {tensor(operands_.front())})
         .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DXDESC, {tensor(operands_.back())})
         .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DESC, {geometry});
-    if (!p_.pool()->maximum) return operation.finalize();
-    Operand y = operands_.front();
-    y.slot = kPeerPooled;
-    Operand indices = y;
-    indices.slot = kPeerIndices;
-    indices.type = Type::s8;
-    return operation.link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_XDESC, {tensor(operands_[kSecond])})
-        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_YDESC, {tensor(y)})
-        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_IDXDESC, {tensor(indices)})
-        .finalize();
+    const bool maximum = p_.pool()->maximum;
+    if (!maximum && window_.channels_last) return operation.finalize();
+    const auto like = [&](Operand operand, Slot slot, Type type) {
+      operand.slot = slot;
+      operand.type = type;
+      return tensor(operand);
+    };
+    operation
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_XDESC,
+              {like(operands_.back(), maximum ? kSecond : kPeerImage, p_.dtype)})
+        .link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_YDESC, {like(operands_.front(), kPeerPooled, p_.dtype)});
+    if (maximum)
+      operation.link(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_IDXDESC, {like(operands_.front(), kPeerIndices, Type::s8)});
+    return operation.finalize();
   }
 
   const Problem& p_;
@@ -192,11 +197,13 @@ void add_contenders(std::vector<Contender>& all, Device& device, const Problem& 
   if (configs.size() < kFewSuggestions)
     for (const Descriptor& config : cudnn::suggestions(graph.descriptor, CUDNN_HEUR_MODE_FALLBACK))
       configs.push_back(config);
+  log_line(fmt::format("cuDNN{} suggests {} engines", suffix, configs.size()));
   // Some engines compile a kernel, which takes a second or so.
   std::vector<std::optional<Descriptor> > plans(configs.size());
   parallel_for(configs.size(), [&](size_t i) {
     const std::unique_ptr<Queue> current = device.make_queue();
     if (is_precise_enough(configs[i], problem.dtype)) plans[i] = cudnn::make_plan(configs[i], graph.workspace_bytes);
+    log_line(fmt::format("cuDNN #{}{} {}", i, suffix, plans[i] ? "is ready" : "is left out"));
   });
   const bool channels_last = problem.norm() ? problem.norm()->channels_last : problem.window()->channels_last;
   for (size_t i = 0; i < plans.size(); ++i) {
@@ -205,6 +212,7 @@ void add_contenders(std::vector<Contender>& all, Device& device, const Problem& 
       at[kPeerBias] = at[kPeerResidual];  // any values will do
       at[kPeerPooled] = at[kFirst];
       at[kPeerIndices] = at[kFirst];
+      at[kPeerImage] = at[kOut];
       cudnn::place_norm_vectors(at);
       cudnn::execute(plan, graph.slots, at, stream);
     };

@@ -6,7 +6,7 @@
 namespace ws::cudnn {
 
 /// cuDNN's norms need vectors that the problem may not have. Any values will do, so they lie at the workspace's end.
-enum NormVector : int { kScale = kPeerResidual + 4, kShift, kMean, kInverseDeviation, kScaleGradient, kNormVectorsEnd };
+enum NormVector : int { kScale = kPeerResidual + 5, kShift, kMean, kInverseDeviation, kScaleGradient, kNormVectorsEnd };
 constexpr int kEpsilon = kNormVectorsEnd;
 constexpr size_t kNormVectorBytes = 32 << 20;
 constexpr size_t kNormWorkspaceBytes = kPeerWorkspaceBytes - (kNormVectorsEnd - kScale) * kNormVectorBytes;
