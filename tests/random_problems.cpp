@@ -129,6 +129,7 @@ void draw_epilogue(Problem& p) {
     // Steps with tensors are what kernels differ in, so they come more often.
     if (has_tensor(step.code) || !one_in(3)) p.epilogue.push_back({&step, {number(), number()}});
   }
+  if (p.is_quantised_or_grouped()) return;
   const bool has_key = p.norm() && p.norm()->moments != Norm::Moments::none;
   if (has_key || p.kind() == Kind::wgrad || find_operand(all_operands(p), kOut)->elements() == 0 || !one_in(4)) return;
   const std::string measure = among({"moments", "moments", "sums", "joint_moments"});
