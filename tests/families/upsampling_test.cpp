@@ -28,6 +28,16 @@ TEST_P(HaloUpsampling, IsRightAndNeedsACopyOnlyWhereATensorMapCannotRepeatThePix
 }
 WS_ON_BOTH_DEVICES(HaloUpsampling);
 
+TEST(Planning, StagesThatLeaveNoRoomForAWiderPatchReadACopy) {
+  const Request request{parse_problem("conv f16 n=1 c=64 k=64 h=32 w=32 r=3 s=3 pad=1 upsample=2"),
+                        parse_target("h100")};
+  const std::string name =
+      "hopper:load=halo,tile=128x64x64,patch=16x8,warps=4x1x1,teams=2,cluster=1x1,staging=2,resident=1,swizzle=1,split="
+      "1";
+  EXPECT_EQ(resolve(request, name + ",stages=17").value().recipe().workspace_bytes, 0);
+  EXPECT_GT(resolve(request, name + ",stages=18").value().recipe().workspace_bytes, 0);
+}
+
 TEST(Planning, ADecodersUpsamplingTakesNoPass) {
   for (const char* sizes :
        {"n=1 c=512 k=512 h=128 w=128", "n=1 c=256 k=256 h=512 w=512", "n=4 c=192 k=96 h=240 w=416"}) {

@@ -255,9 +255,15 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
   if (Refusal refusal = refuse_loader(load == Load::matrix ? seen : gemm, load)) return refusal;
   if (Refusal refusal = request.problem.ends_in_moments() ? refuse_moments(gemm, load) : std::nullopt) return refusal;
   if (Refusal refusal = refuse_product(seen)) return refusal;
-  const Packing packing = pack_for(seen, load);
+  Packing packing = pack_for(seen, load, true);
   std::vector<Option> options;
-  if (Refusal refusal = Search(request, packing.gemm(), options).run(load)) return refusal;
+  Refusal unmet = Search(request, packing.gemm(), options).run(load);
+  if (unmet && packing.gemm().resample == Resample::repeat) {
+    // A patch that is upsampled as it loads is wider, and pinned stages may leave no room for that.
+    packing = pack_for(seen, load, false);
+    unmet = Search(request, packing.gemm(), options).run(load);
+  }
+  if (unmet) return unmet;
   keep_cheapest(options, kMostCandidates, kSlowestCandidate);
   Extents extents = extents_of(seen);
   if (!has_plain_sum(load)) extents.taps = double(request.problem.conv()->taps());

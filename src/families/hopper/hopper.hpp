@@ -47,7 +47,8 @@ std::optional<ImplicitGemm> filters_as_rows(const ImplicitGemm& gemm);
 /// The product as a loader that takes it sees it: with filters as rows, or with its groups side by side.
 ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm);
 /// Packs those factors that TMA cannot read where they lie.
-Packing pack_for(const ImplicitGemm& gemm, Load load);
+/// With `may_upsample`, the halo loader repeats the image's pixels itself if it can.
+Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample);
 /// Why it cannot move the epilogue's tensors. A second pass can then take them.
 Refusal refuse_tensors(const ImplicitGemm& gemm, Load load);
 

@@ -75,7 +75,8 @@ Pass joined(std::span<const Pass> passes, const Target& target) {
 }
 
 ImplicitGemm emit_packing(const Request& request, const Config& c, RecipeBuilder& builder) {
-  return pack_for(seen_by(c.load, lower_with(c.product.swapped, request.problem)), c.load).emit(builder);
+  const ImplicitGemm seen = seen_by(c.load, lower_with(c.product.swapped, request.problem));
+  return pack_for(seen, c.load, c.upsampling.any()).emit(builder);
 }
 
 }  // namespace

@@ -202,7 +202,7 @@ ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm) {
   return with_broadcasts_as_vectors(std::move(wide), load != Load::halo);
 }
 
-Packing pack_for(const ImplicitGemm& gemm, Load load) {
+Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample) {
   Packing packing(gemm);
   if (has_plain_sum(load)) {
     for (const auto factor : {&ImplicitGemm::a, &ImplicitGemm::b}) {
@@ -218,7 +218,7 @@ Packing pack_for(const ImplicitGemm& gemm, Load load) {
     }
     return packing;
   }
-  const bool resamples = gemm.resample != Resample::none && !(load == Load::halo && halo_upsamples(gemm));
+  const bool resamples = gemm.resample != Resample::none && !(may_upsample && load == Load::halo && halo_upsamples(gemm));
   const bool image_is_readable = !resamples && is_readable(gemm, image_dims(gemm, 3));
   if (!image_is_readable && packing.can_fold_rows()) {
     packing.fold_rows();
