@@ -4,8 +4,8 @@ embed(runtime_files.cpp runtime_files
       runtime:* include:warpsmith/error.hpp kernels:abi/* src:api/plan.* src:bundle/* src:jit/compiler.hpp
       src:support/error.* src:support/hash.* src:support/shared_library.* src:support/system.* src:support/text.*
       src:problem/gemm.* src:problem/keys.* src:problem/norm.* src:problem/operands.* src:problem/operation.*
-      src:problem/parse.* src:problem/print.* src:problem/problem.* src:problem/sliding.* src:problem/steps.*
-      src:problem/text.* src:problem/types.* src:problem/validate.* src:plan/* src:lowering/* src:families/* src:families/*/*
+      src:problem/parse.* src:problem/print.* src:problem/problem.* src:problem/prologue.* src:problem/sliding.*
+      src:problem/steps.* src:problem/text.* src:problem/types.* src:problem/validate.* src:plan/* src:lowering/* src:families/* src:families/*/*
       src:rewrites/* src:rewrites/*/*
       src:device/device.* src:device/executable.* src:device/memory.* src:device/cuda/*
       "${FMT_HEADERS}:fmt/base.h" "${FMT_HEADERS}:fmt/core.h" "${FMT_HEADERS}:fmt/format*.h"
