@@ -13,6 +13,8 @@ namespace ws::winograd {
 template <Config C>
 constexpr hopper::Config kGemm = C.gemm;
 template <Config C>
+constexpr hopper::Config kHalfGemm = half_of(C.gemm);
+template <Config C>
 constexpr hopper::Config kEpilogue = epilogue_of(C);
 
 /// Where a warp's 16 groups lie in the result, for one slice.
@@ -60,7 +62,8 @@ class Kernel {
 
  private:
   using LoaderA = hopper::HaloLoader<kGemm<C>>;
-  using LoaderB = hopper::MatrixLoaderB<kGemm<C>>;
+  using WholeB = hopper::MatrixLoaderB<kGemm<C>>;
+  using HalfB = hopper::MatrixLoaderB<kHalfGemm<C>>;
   using Reader = typename LoaderA::Reader;
   using Epilogue = hopper::BoxEpilogue<kEpilogue<C>, SliceRows<C>>;
   using Products = PointProducts<C.outputs, C.gemm.tile_n, has_stash(C)>;
@@ -70,7 +73,7 @@ class Kernel {
   static constexpr hopper::Layout kLayout{C.gemm};
   static constexpr int kStageBytes = kLayout.stage_bytes, kStashOffset = stash_offset(C),
                        kEpilogueOffset = epilogue_offset(C);
-  static constexpr int kTaps = C.gemm.window_h * C.gemm.window_w, kSlices = C.gemm.tile_k / 16;
+  static constexpr int kTaps = C.gemm.window_h * C.gemm.window_w;
   static constexpr int kZero = C.outputs, kInfinity = C.outputs + 1;
 
   WS_DEVICE void set_up() const {
@@ -92,18 +95,23 @@ class Kernel {
   WS_DEVICE void produce() {
     WS_NO_UNROLL
     for (PointScheduler<C> scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
-      const LoaderB b(scheduler.tile());
+      const hopper::Tile tile = scheduler.tile();
+      const int whole = p_.channels - (C.half_block ? C.gemm.tile_k / 2 : 0);
       WS_NO_UNROLL
-      for (int k = 0; k < p_.channels; k += C.gemm.tile_k) {
-        WS_NO_UNROLL
-        for (int tap = 0; tap < kTaps; ++tap) {
-          b.load(stage(), maps_[hopper::kMapB], pipeline_.acquire(p_.k_block_bytes),
-                 {k, scheduler.point() * kTaps + tap});
-          pipeline_.advance();
-        }
-      }
+      for (int k = 0; k < whole; k += C.gemm.tile_k) load_taps<false>(tile, maps_[hopper::kMapB], k, scheduler.point());
+      if constexpr (C.half_block) load_taps<true>(tile, preamble_.half_filter, whole, scheduler.point());
     }
     pipeline_.finish();
+  }
+
+  template <bool IsHalf>
+  WS_DEVICE void load_taps(const hopper::Tile& tile, const TensorMap& map, int k, int point) {
+    const Either<IsHalf, HalfB, WholeB> b(tile);
+    WS_NO_UNROLL
+    for (int tap = 0; tap < kTaps; ++tap) {
+      b.load(stage(), map, pipeline_.acquire(p_.k_block_bytes >> int(IsHalf)), {k, point * kTaps + tap});
+      pipeline_.advance();
+    }
   }
 
   /// All slices but one are stored while the tensor cores work on a later product, and the last on the next tile's.
@@ -165,7 +173,7 @@ class Kernel {
     WS_NO_UNROLL
     for (int box = -1; stores && box < kBoxes; ++box) {
       const int end = smaller(1 + (box + 1) * step, last);
-      if (k_block < end) main_loop<Point, kSlices>(a, narrow, k_block, end);
+      if (k_block < end) main_loop<Point, false>(a, narrow, k_block, end);
       k_block = end;
       if (box < 0) epilogue.prefetch();
       else epilogue.finish_box(Slice<Stored>{products_}, box);
@@ -177,8 +185,8 @@ class Kernel {
   template <int Point>
   WS_DEVICE void finish_product(Reader& a, bool narrow, int k_block) {
     const int whole = whole_k_blocks();
-    main_loop<Point, kSlices>(a, narrow, k_block, whole);
-    if constexpr (C.half_block) main_loop<Point, kSlices / 2>(a, narrow, whole, whole + kTaps);
+    main_loop<Point, false>(a, narrow, k_block, whole);
+    if constexpr (C.half_block) main_loop<Point, true>(a, narrow, whole, whole + kTaps);
     ptx::wgmma_wait<0>();
     release_previous(a);
   }
@@ -186,16 +194,18 @@ class Kernel {
   WS_DEVICE int whole_k_blocks() const { return p_.order.k_blocks - (C.half_block ? kTaps : 0); }
 
   /// It takes at least one k-block, and leaves the last in flight.
-  template <int Point, int Slices>
+  template <int Point, bool IsHalf>
   WS_DEVICE void main_loop(Reader& a, bool narrow, int k_block, int end) {
-    constexpr int kSkippedBytes = (C.gemm.tile_n - C.narrow_n) * kLayout.b_row;
+    using B = Either<IsHalf, HalfB, WholeB>;
+    constexpr int kSlices = C.gemm.tile_k / 16 >> int(IsHalf),
+                  kSkippedBytes = (C.gemm.tile_n - C.narrow_n) * kLayout.b_row >> int(IsHalf);
     WS_NO_UNROLL
     do {
       const auto operand = a.acquire(stage());
       pipeline_.wait_until_full();
-      if (!narrow) products_.template multiply<Point, C.gemm.tile_n, Slices>(operand, LoaderB::operand(stage()));
+      if (!narrow) products_.template multiply<Point, C.gemm.tile_n, kSlices>(operand, B::operand(stage()));
       else if constexpr (C.narrow_n > 0)
-        products_.template multiply<Point, C.narrow_n, Slices>(operand, LoaderB::operand(stage() + kSkippedBytes));
+        products_.template multiply<Point, C.narrow_n, kSlices>(operand, B::operand(stage() + kSkippedBytes));
       ptx::wgmma_wait<1>();
       if (k_block > 0) release_previous(a);
       pipeline_.advance();

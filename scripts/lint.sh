@@ -35,7 +35,7 @@ emit matrix 'gemm bf16 m=512 n=512 k=512 out=f32 epilogue=row_bias' hopper:split
 emit im2col "$conv" hopper:load=im2col,split=1 hopper.cuh load/im2col.cuh
 emit halo "$conv+moments" hopper:load=halo,moments=fused hopper.cuh load/halo.cuh
 emit wgrad 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 kind=wgrad' hopper:passes=1 hopper.cuh load/wgrad.cuh
-emit winograd "$conv math=fast" winograd=4 winograd.cuh passes/winograd.cuh
+emit winograd "$conv math=fast" winograd=4 winograd.cuh passes/{winograd,factors}.cuh
 emit mma "$conv" mma:split=2,serial=1 tiled.cuh mma/warp.cuh passes/{reduce,packing,folding}.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh depthwise_wgrad.cuh
 emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh dots.cuh passes/col2im.cuh

@@ -54,9 +54,10 @@ constexpr float kLeastPeak = 0x1p-12F;
 constexpr int kRun = 32;
 
 /// It comes before the Hopper kernel's arguments, in both the Winograd kernel's and its fallback's.
-struct alignas(TensorMap) Preamble {
-  Address notes[2] = {};  ///< of the filter's pass and the input's
-  int slices = 0;         ///< of the result, for its moments
+struct Preamble {
+  TensorMap half_filter{};  ///< with boxes of half a k-block, since TMA is slow to fill in zeros
+  Address notes[2] = {};    ///< of the filter's pass and the input's
+  int slices = 0;           ///< of the result, for its moments
 };
 
 struct Config {
@@ -65,13 +66,18 @@ struct Config {
   bool along_time = false;
   bool half_block = false;  ///< the last block of channels is half empty
   int staging = 0;
-  int narrow_n = 0;  ///< the width of the last column of tiles, if it is less than the others'
+  int narrow_n = 0;       ///< the width of the last column of tiles, if it is less than the others'
   bool measures = false;  ///< the epilogue takes the step `moments`
 };
 
 /// Registers hold this many columns of a tile, over all its slices. A tile with more keeps one slice in shared memory.
 constexpr int kColumnsInRegisters = 384;
 WS_INLINE constexpr bool has_stash(const Config& c) { return c.outputs * c.gemm.tile_n > kColumnsInRegisters; }
+
+WS_INLINE constexpr hopper::Config half_of(hopper::Config gemm) {
+  gemm.tile_k /= 2;
+  return gemm;
+}
 
 /// The epilogue takes one slice of a tile at a time, in shared memory of its own.
 WS_INLINE constexpr hopper::Config epilogue_of(const Config& c) {

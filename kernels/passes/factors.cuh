@@ -23,7 +23,9 @@ class Kernel {
     float scale[1] = {1}, bias[1] = {0};
     if constexpr (C.scales) load_run<C.vectors>(scale, args_.scale + channel * args_.scale_stride);
     if constexpr (C.shifts) load_run<C.vectors>(bias, args_.bias + channel * args_.bias_stride);
-    const auto moments_of = [&](int i) { return norm::load_moments<float, Measure::moments>(args_.moments, image, 0, first + i); };
+    const auto moments_of = [&](int i) {
+      return norm::load_moments<float, Measure::moments>(args_.moments, image, 0, first + i);
+    };
     const float pivot = moments_of(0).mean;
     norm::Moments<float, Measure::moments> group;
     WS_UNROLL_BY(8)

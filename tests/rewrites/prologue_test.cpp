@@ -63,7 +63,8 @@ TEST_P(NormInFront, IsNotTakenForAnotherByTheChecker) {
 
 /// Only the second image falls back, so its bands have to normalise x again, and the first's must not.
 TEST_P(NormInFront, GivesTheDirectKernelsResultWhereTheGuardTrips) {
-  for (const char* shape : {"h=40 w=9 pad=1", "d=5 t=3 h=10 w=6 pad=2:0x1x1"}) {
+  for (const auto& [shape, cap] :
+       {std::pair{"h=40 w=9 pad=1", 52UL << 10}, {"d=5 t=3 h=10 w=6 pad=2:0x1x1", 84UL << 10}}) {
     const Problem problem = parse_problem(fmt::format("conv bf16 n=2 c=32 k=16 r=3 s=3 {} math=fast {}", shape, kNorm));
     std::mt19937 random(3);
     std::map<std::string, Values> inputs;
@@ -75,7 +76,7 @@ TEST_P(NormInFront, GivesTheDirectKernelsResultWhereTheGuardTrips) {
     Values& x = inputs.at("x");
     for (size_t i = x.size() / 2; i < x.size(); ++i) x[i] *= 0x1p20;
     x[x.size() * 3 / 4] = not_a_number();
-    const Values got = run_on(device(), {problem, device().target(), Pin(kWinograd), 60 << 10}, inputs).at("y");
+    const Values got = run_on(device(), {problem, device().target(), Pin(kWinograd), cap}, inputs).at("y");
     const Values want = run_on(device(), {problem, device().target(), Pin("simt")}, inputs).at("y");
     for (size_t i = 0; i < want.size(); ++i) {
       if (std::isnan(want[i])) ASSERT_TRUE(std::isnan(got[i])) << i;
@@ -107,7 +108,7 @@ TEST(NormInFrontText, SaysWhatIsWrong) {
                                       {"norm=group prologue=relu+silu", "cannot have silu there"},
                                       {"norm=group eps=-1", "must be 0 or more"},
                                       {"norm=group invariant=1", "not batch invariant"},
-{"norm=group kind=dgrad", "only for kind=fprop"},
+                                      {"norm=group kind=dgrad", "only for kind=fprop"},
                                       {"norm=group out=f32", "a result of the same type"}}) {
     const std::string text = fmt::format("conv f16 n=2 c=8 w=5 k=4 s=3 {}", keys);
     EXPECT_THAT([&] { parse_problem(text); }, ThrowsMessage<InputError>(HasSubstr(message))) << text;

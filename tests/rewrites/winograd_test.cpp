@@ -128,17 +128,20 @@ TEST_P(Winograd, TakesEachAxisKindAndEpilogue) {
   expect_right(fmt::format("conv bf16 {} epilogue=moments", kImage), narrow(4) + ",moments=separate");
 }
 
-/// Each block takes several tiles of each image. With the guard's limit lowered, the fallback has to write the same parts.
+/// Each block takes several tiles of each image. With the guard's limit lowered, the fallback has to write the same
+/// parts.
 TEST_P(Winograd, MeasuresMomentsInItsEpilogue) {
   for (const auto& [shape, outputs] : {std::pair{"h=70 w=19 pad=1", 4}, {"d=5 t=3 h=9 w=6 pad=2:0x1x1", 2}}) {
-    Request request = request_for(device(), fmt::format("conv bf16 n=2 c=32 k=24 r=3 s=3 {} epilogue=moments math=fast", shape),
-                                  narrow(outputs) + ",moments=fused");
+    Request request =
+        request_for(device(), fmt::format("conv bf16 n=2 c=32 k=24 r=3 s=3 {} epilogue=moments math=fast", shape),
+                    narrow(outputs) + ",moments=fused");
     request.target.multiprocessors = 9;
     Recipe recipe = propose(request).candidates.front().recipe();
     const std::unique_ptr<Queue> queue = device().make_queue();
     const Checker checker(device(), *queue, request.problem);
     EXPECT_EQ(checker.check({device(), request.problem, recipe}), std::nullopt) << shape;
-    std::memset(&recipe.passes[1].arguments[offsetof(winograd::transform::Arguments, input.highest_peak)], 0, sizeof(int));
+    std::memset(&recipe.passes[1].arguments[offsetof(winograd::transform::Arguments, input.highest_peak)], 0,
+                sizeof(int));
     recipe.passes[recipe.main_pass].rounding_variance = 0;  // which only the direct kernel can meet
     EXPECT_EQ(checker.check({device(), request.problem, recipe}), std::nullopt) << shape;
   }

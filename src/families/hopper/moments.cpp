@@ -67,10 +67,11 @@ void append_target(Pass& pass, const MomentsTarget& target, const norm::StoredMo
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder) {
   const Measuring measuring(request, gemm, option.config);
   const norm::StoredMoments partial = norm::StoredMoments::buffer(builder, measuring.parts);
-  const MomentsTarget target{.carrying = {.tiles = Divisor::of(measuring.tiles), .period = Divisor::of(measuring.period)},
-                      .images = int(measuring.images),
-                      .height = int(gemm.axes[1].outputs),
-                      .width = int(gemm.axes[2].outputs)};
+  const MomentsTarget target{
+      .carrying = {.tiles = Divisor::of(measuring.tiles), .period = Divisor::of(measuring.period)},
+      .images = int(measuring.images),
+      .height = int(gemm.axes[1].outputs),
+      .width = int(gemm.axes[2].outputs)};
   Pass pass = make_pass(gemm, option, request.target);
   pass.grid.blocks = measuring.blocks;
   append_target(pass, target, partial);

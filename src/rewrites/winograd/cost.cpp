@@ -20,8 +20,9 @@ double products_us(const ImplicitGemm& point, const Config& config, const Target
   const double main_loop = (fit["winograd.k_block_clocks"] * double(tiling.steps) +
                             fit["winograd.column_clocks"] * c.tile_n * double(point.k) / 64) *
                            (config.outputs + 2);
-  const double epilogue =
-      (fit["winograd.stored_column_clocks"] + point.epilogue_cost / 3.0) * c.tile_n * config.outputs;
+  const double epilogue = ((fit["winograd.stored_column_clocks"] + point.epilogue_cost / 3.0) * c.tile_n +
+                           fit["winograd.stored_box_clocks"] * hopper::Layout(epilogue_of(config)).boxes) *
+                          config.outputs;
   const double tile_us = 1e-3 * (main_loop + epilogue) / target.sustained_ghz();
   const auto turns = [&](i64 columns) {
     return double(ceil_div<i64>(tiling.clusters_m * c.cluster_m * columns, target.multiprocessors));
@@ -41,7 +42,8 @@ double estimate_us(const Request& request, const ImplicitGemm& gemm, const Optio
   const Costs& fit = costs_for(target);
   const Config& config = option.config;
   const double points = config.outputs + 2;
-  double us = pass_us(double(filter_bytes(at_one_point(gemm, config), config)) * (1 + 3 / points), target) - fit["winograd.launch_us"];
+  double us = pass_us(double(filter_bytes(at_one_point(gemm, config), config)) * (1 + 3 / points), target) -
+              fit["winograd.launch_us"];
   if (config.measures) {
     const Measuring measuring(request, gemm, config);
     us += norm::join_us(target, measuring.parts);
@@ -58,9 +60,7 @@ double estimate_us(const Request& request, const ImplicitGemm& gemm, const Optio
           std::max(products_us(point, config, target), pass_us(transformed + results, target));
   }
   if (request.problem.prologue) us += fit["winograd.launch_us"] * double(1 + option.bands.size());
-  if (option.tail)
-    us +=
-        fit["winograd.launch_us"] + option.direct.estimate.us * double(band_of(gemm, *option.tail).m) / double(gemm.m);
+  if (option.tail) us += option.tail_kernel.estimate.us;
   return kMargin * us;
 }
 

@@ -34,13 +34,21 @@ struct PartialMoments {
 };
 
 /// `tiled` is what the kernel's tiles cover.
-void measure_in(Pass& pass, const ImplicitGemm& band, const ImplicitGemm& tiled, const hopper::Config& config, const PartialMoments& moments) {
+void measure_in(Pass& pass, const ImplicitGemm& band, const ImplicitGemm& tiled, const hopper::Config& config,
+                const PartialMoments& moments) {
   const auto& [rows, columns, parts] = moments.measuring;
   pass.grid.blocks = rows * columns;
-  hopper::append_target(pass, {.carrying = {.tiles = Divisor::of(hopper::Tiling(tiled, config).clusters_m / parts.images), .period = Divisor::of(rows)}, .images = int(parts.images), .height = int(band.axes[1].outputs), .width = int(band.axes[2].outputs)}, moments.stored);
+  hopper::append_target(pass,
+                        {.carrying = {.tiles = Divisor::of(hopper::Tiling(tiled, config).clusters_m / parts.images),
+                                      .period = Divisor::of(rows)},
+                         .images = int(parts.images),
+                         .height = int(band.axes[1].outputs),
+                         .width = int(band.axes[2].outputs)},
+                        moments.stored);
 }
 
-Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers& buffers, const std::optional<PartialMoments>& moments, const Target& target) {
+Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers& buffers,
+                   const std::optional<PartialMoments>& moments, const Target& target) {
   ImplicitGemm point = at_one_point(band, config);
   point.a.ref = buffers.input;
   point.b.ref = buffers.filter;
@@ -66,17 +74,25 @@ Pass products_pass(const ImplicitGemm& band, const Config& config, const Buffers
       .entry = fmt::format("winograd_{}_{}_{}x{}", config.outputs, name_of(c.chain.out), c.tile_m, c.tile_n),
       .includes = {"winograd.cuh"},
       .space = "winograd",
-      .config = fmt::format(
-          ".gemm = {{{}}},\n    .outputs = {}, .along_time = {}, .half_block = {}, .staging = {}, .narrow_n = {}, .measures = {}",
-          hopper::spell_fields(c), config.outputs, config.along_time, config.half_block, config.staging,
-          config.narrow_n, config.measures),
+      .config = fmt::format(".gemm = {{{}}},\n    .outputs = {}, .along_time = {}, .half_block = {}, .staging = {}, "
+                            ".narrow_n = {}, .measures = {}",
+                            hopper::spell_fields(c), config.outputs, config.along_time, config.half_block,
+                            config.staging, config.narrow_n, config.measures),
       .threads = kThreads};
   Pass pass = guarded(inner, text, buffers, band.axes[axis_of(config)].outputs);
+  if (config.half_block) {
+    Pass::Map half = inner.maps[hopper::kMapB];
+    half.offset = offsetof(Preamble, half_filter);
+    half.spec.box[0] /= 2;
+    half.spec.swizzle /= 2;
+    pass.maps.push_back(half);
+  }
   pass.rounding_variance = rounding_variance(config.outputs);
   return pass;
 }
 
-Pass fallback_pass(const ImplicitGemm& band, const hopper::Option& direct, const Buffers& buffers, const std::optional<PartialMoments>& moments, const Target& target) {
+Pass fallback_pass(const ImplicitGemm& band, const hopper::Option& direct, const Buffers& buffers,
+                   const std::optional<PartialMoments>& moments, const Target& target) {
   Pass inner = hopper::make_pass(band, direct, target);
   if (moments) measure_in(inner, band, band, direct.config, *moments);
   return guarded(inner, as_fallback(hopper::text_of(direct.config)), buffers);
@@ -136,8 +152,10 @@ void emit_passes(const Request& request, const ImplicitGemm& gemm, const Option&
     }
     builder.add(fallback_pass(part, option.direct, buffers, moments, target));
   }
-  if (moments) norm::emit_join(moments->measuring.parts, moments->stored, norm::StoredMoments::operand_of(request.problem), builder);
-  if (option.tail) builder.add(hopper::make_pass(band_of(gemm, *option.tail), option.direct, target));
+  if (moments)
+    norm::emit_join(moments->measuring.parts, moments->stored, norm::StoredMoments::operand_of(request.problem),
+                    builder);
+  if (option.tail) builder.add(hopper::make_pass(band_of(gemm, *option.tail), option.tail_kernel, target));
 }
 
 }  // namespace ws::winograd

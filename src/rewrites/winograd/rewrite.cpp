@@ -17,7 +17,7 @@ constexpr size_t kMostUnasked = 4;
 constexpr double kSlowestUnasked = 1.1;
 constexpr int kMostRingSlots = 16;
 /// Rings should cover this many clocks of multiplying, to hide the latency of their loads.
-constexpr int kLatencyClocks = 2300;
+constexpr int kLatencyClocks = 2300, kLeastLatencyClocks = 2000;
 
 bool is_along_time(const Conv& p) {
   const WindowAxis& time = p.axes[0];
@@ -57,10 +57,12 @@ ImplicitGemm gemm_of(const Problem& problem) {
 /// Each choice takes its pinned value, or else a few good ones.
 class Choices {
  public:
-  Choices(const Request& request, const Planner& planner, const hopper::Option& direct) : request_(request), planner_(planner), direct_(direct) {}
+  Choices(const Request& request, const Planner& planner, const std::vector<Candidate>& direct)
+      : request_(request), planner_(planner), direct_(direct) {}
 
   Found<Option> run() && {
-    Config config{.along_time = is_along_time(*request_.problem.conv()), .measures = request_.problem.ends_in_moments()};
+    Config config{.along_time = is_along_time(*request_.problem.conv()),
+                  .measures = request_.problem.ends_in_moments()};
     for (const int outputs : pin_.choices("winograd", {4, 2})) {
       config.outputs = outputs;
       const ImplicitGemm point = at_one_point(gemm_, config);
@@ -85,7 +87,8 @@ class Choices {
     c.tile_n = width;
     c.widest_box = width > 96 ? 32 : 64;
     // Narrow tiles read the input once more, which the shorter sums of an image do not repay.
-    config.narrow_n = config.along_time && !config.measures && point.n > width ? int(round_up<i64>(point.n % width, 16) % width) : 0;
+    config.narrow_n =
+        config.along_time && !config.measures && point.n > width ? int(round_up<i64>(point.n % width, 16) % width) : 0;
     const i64 channels = point.taps().extents[3];
     const auto depths = channels == kRun ? std::vector{32} : channels == 96 ? std::vector{64, 32} : std::vector{64};
     for (const int depth : pin_.choices("tile", depths, 2)) {
@@ -111,23 +114,36 @@ class Choices {
     if (Refusal refusal = share_memory(config)) return refusal;
 
     const size_t cap = std::min(request_.max_workspace, modest_workspace(gemm_.bytes));
-    const size_t own_bytes = factors_bytes(request_.problem) + (config.measures ? Measuring(request_, gemm_, config).bytes() : 0);
+    const size_t own_bytes =
+        factors_bytes(request_.problem) + (config.measures ? Measuring(request_, gemm_, config).bytes() : 0);
     // A tail's input would have to be normalised apart, and its moments joined.
-    const std::optional<Band> tail = request_.problem.prologue || config.measures ? std::nullopt : tail_of(gemm_, config);
+    const std::optional<Band> tail =
+        request_.problem.prologue || config.measures ? std::nullopt : tail_of(gemm_, config);
     const auto bands = cut_into_bands(gemm_, config, tail, cap - std::min(cap, own_bytes));
     if (!bands) return fmt::format("its transformed filter and a band of the input do not fit in {} bytes", cap);
-    Option option{config, direct_, *bands, tail};
+    Option option{config, std::any_cast<const hopper::Option&>(direct_[0].option), *bands, tail};
+    if (tail) option.tail_kernel = best_for(band_of(gemm_, *tail));
     if (Refusal refusal = config.measures ? fit_moments(option) : std::nullopt) return refusal;
     option.estimate = {estimate_us(request_, gemm_, option), extents_of(point)};
     found_.options.push_back(std::move(option));
     return std::nullopt;
   }
 
+  hopper::Option best_for(const ImplicitGemm& part) const {
+    std::vector<hopper::Option> options;
+    for (const Candidate& candidate : direct_) {
+      hopper::Option& option = options.emplace_back(std::any_cast<const hopper::Option&>(candidate.option));
+      option.estimate.us = hopper::estimate_us(part, option, request_.target);
+    }
+    return std::ranges::min(options, {}, [](const hopper::Option& option) { return option.estimate.us; });
+  }
+
   /// Gives the option a fallback whose blocks and warpgroups write the same parts of the moments.
   Refusal fit_moments(Option& option) const {
     const hopper::Config& c = option.config.gemm;
     if (option.bands.size() > 1 || c.cluster_m > 1) return "moments=fused needs one band, and cluster=1x1";
-    if (Measuring(request_, gemm_, option.config).rows == 0) return "moments=fused needs blocks for two whole rows of tiles";
+    if (Measuring(request_, gemm_, option.config).rows == 0)
+      return "moments=fused needs blocks for two whole rows of tiles";
     Pin pin("hopper:load=halo,warps=8x1x1,teams=1,cluster=1x1,resident=1,split=1,moments=fused");
     pin.set("tile", {c.tile_m, c.tile_n, c.tile_k});
     pin.set("patch", {c.tile_m / c.patch_w, c.patch_w});
@@ -137,19 +153,22 @@ class Choices {
     return std::nullopt;
   }
 
-  /// Among patches, stages and staging. Staging for a whole slice frees the warps soonest.
+  /// Among patches, stages and staging. Staging for a whole slice lets a residual be fetched ahead. Without
+  /// one, a stage more is worth more than half of that.
   Refusal share_memory(Config& config) const {
     hopper::Config& c = config.gemm;
     const int budget = request_.target.shared_bytes_each(1), k_block_clocks = c.tile_n * c.tile_k / 16;
     c.patches =
         std::clamp(2 + kLatencyClocks / (c.window_h * c.window_w * k_block_clocks), has_stash(config) ? 2 : 3, 5);
     if (c.patches * hopper::HaloLayout(c).patch_bytes > budget / 2) c.patches = 2;
-    const int boxes = hopper::Layout(epilogue_of(config)).boxes;
-    for (const int staging : pin_.choices("staging", {boxes, boxes % 2 == 0 ? boxes / 2 : 1, 1})) {
+    const int boxes = hopper::Layout(epilogue_of(config)).boxes, half = boxes % 2 == 0 ? boxes / 2 : 1;
+    const int wanted_clocks = c.chain.inputs() > 0 ? kLeastLatencyClocks : kLatencyClocks;
+    for (const int staging :
+         pin_.choices("staging", {c.chain.inputs() == 0 && has_stash(config) ? half : boxes, half, 1})) {
       config.staging = staging;
       c.stages = kMostRingSlots;
       while (c.stages > 2 && shared_bytes(config) > budget) --c.stages;
-      const bool is_enough = c.stages * k_block_clocks >= kLatencyClocks || c.stages == kMostRingSlots;
+      const bool is_enough = c.stages * k_block_clocks >= wanted_clocks || c.stages == kMostRingSlots;
       c.stages = pin_.get("stages", c.stages);
       if (is_enough && shared_bytes(config) <= budget) break;
     }
@@ -165,7 +184,7 @@ class Choices {
 
   const Request& request_;
   const Planner& planner_;
-  const hopper::Option& direct_;
+  const std::vector<Candidate>& direct_;  ///< the cheapest first
   const Pin& pin_ = request_.pin;
   const ImplicitGemm gemm_ = gemm_of(request_.problem);
   Found<Option> found_;
@@ -229,13 +248,12 @@ class Rewrite final : public Strategy {
     Problem plain = without_prologue(request.problem);
     if (plain.ends_in_moments()) plain.epilogue.pop_back();
     // Without workspace, the fallback reads and writes the tensors where they lie. So the transforms can too.
-    Proposal direct =
-        planner.kernels({std::move(plain), request.target, Pin("hopper:load=halo,split=1"), 0});
+    Proposal direct = planner.kernels({std::move(plain), request.target, Pin("hopper:load=halo,split=1"), 0});
     if (direct.candidates.empty()) {
       for (std::string& refusal : direct.refusals) refusal.insert(0, "its fallback takes no workspace, and ");
       return direct;
     }
-    Found<Option> found = Choices(request, planner, std::any_cast<const hopper::Option&>(direct.candidates[0].option)).run();
+    Found<Option> found = Choices(request, planner, direct.candidates).run();
     Proposal proposal{.refusals = std::move(found.refusals)};
     const auto shared = std::make_shared<const Request>(request);
     for (const Option& option : found.options)

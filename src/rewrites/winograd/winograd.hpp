@@ -16,6 +16,7 @@ struct Option {
   hopper::Option direct;  ///< the fallback
   std::vector<Band> bands;
   std::optional<Band> tail;  ///< last frames that are too few for a group, and go straight to the direct kernel
+  hopper::Option tail_kernel;
   Estimate estimate;
 };
 
@@ -40,8 +41,8 @@ std::optional<Band> tail_of(const ImplicitGemm& gemm, const Config& config);
 std::optional<std::vector<Band>> cut_into_bands(const ImplicitGemm& gemm, const Config& config,
                                                 const std::optional<Band>& tail, size_t cap);
 
-/// How the blocks share out the step `moments`. Each keeps to one column of tiles, and each of its warpgroups writes one
-/// part of every image, whether the products run or their fallback.
+/// How the blocks share out the step `moments`. Each keeps to one column of tiles, and each of its warpgroups writes
+/// one part of every image, whether the products run or their fallback.
 struct Measuring {
   i64 rows = 0, columns = 0;  ///< of blocks in the grid; no rows if too few fit
   norm::Parts parts;
