@@ -9,6 +9,7 @@ ExitStatus check_command(const Settings& settings);
 ExitStatus report_command(const Settings& settings);
 ExitStatus run_command(const Settings& settings);
 ExitStatus explain_command(const Settings& settings);
+ExitStatus cliffs_command(const Settings& settings);
 ExitStatus emit_command(const Settings& settings);
 ExitStatus warm_command(const Settings& settings);
 ExitStatus export_command(const Settings& settings);

@@ -166,6 +166,17 @@ class CommandLine {
                           "  warpsmith explain \"conv f16 n=32 c=64 h=56 w=56 k=64 r=3 s=3 pad=1\" --target h100"))
         ->add_flag("--all", settings_.all, "List every runner-up");
 
+    CLI::App* cliffs =
+        add_planned("cliffs", "Draw realistic layers, and rank them by estimate over the roofline", cliffs_command,
+                    "  warpsmith cliffs --target h100 --count 2000\n"
+                    "  warpsmith cliffs --seed 7 -o drawn.csv && warpsmith bench drawn.csv");
+    cliffs->add_option("--count", settings_.count, fmt::format("How many to draw ({})", settings_.count))
+        ->check(CLI::Range(1, 100000));
+    cliffs->add_option("--seed", settings_.seed, "Draw other layers");
+    cliffs->add_option("-o,--output", settings_.output, "Write them all as a workload file, the worst first")
+        ->type_name("FILE");
+    cliffs->add_flag("--all", settings_.all, "List every layer, not only the worst");
+
     CLI::App* emit = with_rows(add_planned("emit", "Write the chosen kernel", emit_command,
                                            "  warpsmith emit \"gemm f16 m=4096 n=4096 k=4096\" --as ptx -o gemm.ptx"));
     settings_.format = "cuda";

@@ -19,6 +19,7 @@ struct Settings {
   std::string only;
   std::string device, target, kernel, max_workspace;
   u64 seed = 0;
+  size_t count = 300;  ///< of the layers that `cliffs` draws
   bool json = false;
 
   Effort effort = Effort::quick;

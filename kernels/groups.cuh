@@ -21,7 +21,9 @@ class Kernel {
 
   WS_DEVICE void run() const {
     follow_previous_kernel();
-    load_patch();
+    WS_NO_UNROLL
+    for (int t = 0; t < kT; ++t)
+      load_plane<C>(shared_ + t * kPlanePitch, patch_, t * kDilationD, first_channel_, args_.result.columns);
     filters_.load();
     ptx::cp_async_commit();
     ptx::cp_async_wait<0>();
@@ -42,33 +44,11 @@ class Kernel {
   using Mma = DiagonalMma<C>;
   static constexpr Layout kLayout{C};
   static constexpr int kChunks = kLayout.chunks, kThreads = kLayout.threads, kKChunks = kLayout.k_chunks;
-  static constexpr int kRowPitch = kLayout.row_pitch, kPlanePitch = kLayout.plane_pitch, kAccPitch = kLayout.acc_pitch;
-  static constexpr int kSpanH = kLayout.span_h, kSpanW = kLayout.span_w, kPatchBytes = kLayout.patch_bytes;
+  static constexpr int kPlanePitch = kLayout.plane_pitch, kAccPitch = kLayout.acc_pitch;
+  static constexpr int kPatchBytes = kLayout.patch_bytes;
   static constexpr int kT = C.window[0], kDilationD = C.dilation[0], kRun = C.result.vector;
 
   WS_DEVICE bool has_channel(int channel) const { return first_channel_ + channel < args_.result.columns; }
-
-  /// A thread keeps to one column, so that each copy costs little more than an addition.
-  WS_DEVICE void load_patch() const {
-    constexpr u32 kAcross = kSpanW * kChunks, kDown = larger<u32>(kThreads / kAcross, 1);
-    WS_NO_UNROLL
-    for (u32 i = thread_; i < kAcross * kDown; i += kThreads) {
-      const u32 chunk = i % kChunks, x = i % kAcross / kChunks, top = kDown > 1 ? i / kAcross : 0;
-      const auto column =
-          patch_.along(2, x, {patch_.image().address + 2 * (first_channel_ + 8 * chunk), has_channel(8 * chunk)});
-      WS_NO_UNROLL
-      for (u32 t = 0; t < kT; ++t) {
-        const auto plane = patch_.along(0, t * kDilationD, column);
-        const u32 to = shared_ + t * kPlanePitch + top * kRowPitch + Mma::column_at(x) + 16 * chunk;
-        WS_UNROLL
-        for (u32 y = 0; y < kSpanH; y += kDown) {
-          const auto input = patch_.along(1, top + y, plane);
-          if (y + kDown <= kSpanH || top + y < kSpanH)
-            ptx::cp_async<16>(to + y * kRowPitch, input.address, input.inside);
-        }
-      }
-    }
-  }
 
   /// A run is 8 channels of a pixel. Every other four have their halves swapped, so that 8 readers share no bank.
   WS_DEVICE u32 acc_at(u32 pixel, u32 chunk, u32 byte) const {

@@ -57,18 +57,25 @@ class Gemm {
     else ptx::sync_block();
   }
 
+  /// While the previous kernel ends, the first k-blocks can already be on their way from memory. More would hold up
+  /// the loads themselves, since every block that shares an operand asks for it again.
   WS_DEVICE void prefetch() const {
-    const auto tile = Scheduler(p_).tile();
+    const Tile tile = Scheduler(p_).tile();
     LoaderA a(p_, tile);
+    const LoaderB b(tile);
+    constexpr int kOfWeights = kConfig.product.prefetched;
+    const bool streams_weights = (kConfig.product.swapped ? p_.order.tiles_n : p_.order.tiles_m) == 1;
+    const int depth = streams_weights ? 4 : 2;
     WS_NO_UNROLL
-    for (int k_block = 0; k_block < smaller(tile.k_blocks, kConfig.product.prefetched); ++k_block) {
+    for (int left = smaller(tile.k_blocks, larger(kOfWeights, depth)); left > 0; --left) {
       a.prefetch(maps_[kMapA]);
+      if constexpr (kOfWeights == 0) b.prefetch(maps_[kMapB], a.k_position());
       a.advance();
     }
   }
 
   WS_DEVICE void produce() {
-    if constexpr (kConfig.product.prefetched > 0) prefetch();
+    if constexpr (kConfig.product.group_axis == GroupAxis::none) prefetch();
     WS_NO_UNROLL
     for (Scheduler scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
       const auto tile = scheduler.tile();

@@ -1,5 +1,5 @@
 // Max and average pooling. A thread takes one output pixel and a vector of channels; for a large window, several
-// lanes share the pixel.
+// threads share the pixel. The same kernel makes each pass where a window is taken in slices, or one axis at a time.
 #pragma once
 #include "abi/pool.hpp"
 #include "element.cuh"
@@ -8,6 +8,50 @@
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::pool {
+
+/// The sums or maxima of N values at a time. Pairs of 16-bit values are compared without being widened.
+template <Config C, int N>
+class Totals {
+ public:
+  using Acc = Either<C.maximum, RealOf<C.input>, AccumulatorOf<C.input, C.wide_accumulators>>;
+  using Loaded = Stored<C.input, N>;
+
+  WS_DEVICE static Acc combine(Acc a, Acc b) {
+    if constexpr (C.maximum) return max_nan(a, b);
+    else return a + b;
+  }
+
+  WS_DEVICE Totals() {
+    constexpr u32 kLowestPair = C.input == Type::f16 ? 0xfc00fc00 : 0xff80ff80;
+    WS_UNROLL
+    for (auto& total : totals_) {
+      if constexpr (kInPairs) total = kLowestPair;
+      else total = C.maximum ? Acc(-infinity()) : 0;
+    }
+  }
+
+  /// What is not `inside` the image has been loaded as zeros.
+  WS_DEVICE void add(const Loaded& values, bool inside) {
+    WS_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      auto total = totals_[i];
+      if constexpr (kInPairs) total = ptx::max_nan_pairs<C.input>(total, values.v[i]);
+      else total = combine(total, element_of<C.input, Acc, N>(values, i));
+      totals_[i] = inside || !C.maximum ? total : totals_[i];
+    }
+  }
+
+  WS_DEVICE Acc at(int i) const {
+    if constexpr (kInPairs) return element_of<C.input, Acc, 2>({{totals_[i / 2]}}, i % 2);
+    else return totals_[i];
+  }
+
+ private:
+  static constexpr bool kInPairs = C.maximum && is_half(C.input) && N > 1;
+  static constexpr int kCount = kInPairs ? N / 2 : N;
+
+  Either<kInPairs, u32, Acc> totals_[kCount];
+};
 
 template <Config C>
 class Kernel {
@@ -19,42 +63,30 @@ class Kernel {
 
   WS_DEVICE void run() {
     // Sharers are far apart in the warp, so that neighbouring lanes still read neighbouring channels.
-    const int lane = ptx::thread_index() % 32, share = lane / kOwners;
-    const i64 index = (i64(ptx::block_index()) * (kThreads / 32) + ptx::thread_index() / 32) * kOwners + lane % kOwners;
+    const int share = kSharingWarps > 1 ? ptx::thread_index() / kOwners : lane_ / kOwners;
+    int slice = ptx::block_index();
+    const i64 block = args_.blocks_per_slice.pop(slice);
+    const i64 index = (kSharingWarps > 1 ? block : block * kWarps + warp_) * kOwners + lane_ % kOwners;
     locate(smaller(index, args_.count - 1));
-    WS_UNROLL
-    for (Acc& sum : acc_) sum = C.maximum ? Acc(-infinity()) : 0;
     follow_previous_kernel();
-    if constexpr (kCells > 0) {
-      WS_UNROLL
-      for (int i = 0; i < kCells; ++i) take(i / (kWindowH * kWindowW), i / kWindowW % kWindowH, i % kWindowW);
-    } else {
-      const int cells = args_.axes[0].window.value * args_.axes[1].window.value * args_.axes[2].window.value;
-      WS_NO_UNROLL
-      for (int first = share; first < cells; first += kAtOnce * C.sharers) {
-        WS_UNROLL
-        for (int i = 0; i < kAtOnce; ++i) {
-          int t = first + i * C.sharers;
-          const bool exists = t < cells;
-          if constexpr (C.even) {
-            add(x_ + t * args_.cell_stride, exists, exists);
-          } else {
-            const int s = args_.axes[2].window.pop(t), r = args_.axes[1].window.pop(t);
-            take(t, r, s, exists);
-          }
-        }
-      }
-    }
-    WS_UNROLL
-    for (int distance = kOwners; distance < 32; distance *= 2) merge(lane ^ distance);
-    if (share == 0 && index < args_.count) store();
+    if constexpr (kCells > 0) take_small_window();
+    else take_share(slice, share);
+    Acc acc[C.vector];
+    merge(acc);
+    if (share == 0 && index < args_.count) store(acc, y_ + slice * args_.slice_stride);
   }
 
  private:
-  using Acc = Either<C.maximum, Real, AccumulatorOf<C.input, C.wide_accumulators>>;
-  static constexpr int kOwners = 32 / C.sharers, kAtOnce = 8;
+  using Window = Totals<C, C.vector * C.run>;
+  using Acc = typename Window::Acc;
+  static constexpr int kOwners = owners_in_warp(C), kSharingWarps = sharing_warps(C);
   static constexpr int kWindowH = larger(C.window[1], 1), kWindowW = larger(C.window[2], 1);
   static constexpr int kCells = C.window[0] * C.window[1] * C.window[2];
+
+  struct Cell {
+    Address address;
+    bool inside;
+  };
 
   WS_DEVICE static int pop(const Divisor& radix, Either<C.wide, i64, int>& index) {
     if constexpr (C.wide) {
@@ -66,69 +98,138 @@ class Kernel {
     }
   }
 
+  WS_DEVICE static int corner(const PoolAxis& axis, int output) { return output * axis.stride + axis.origin; }
+
   WS_DEVICE void locate(i64 flat) {
     auto index = Either<C.wide, i64, int>(flat);
     int channel = C.channels_last ? pop(args_.channels, index) : 0;
     WS_UNROLL
     for (int i = 0; i < 3; ++i) {  // if it counts down, NVRTC 13.0 never finishes the NCHW kernel
-      const int axis = 2 - i, at = pop(args_.axes[axis].outputs, index);
-      corner_[axis] = at * args_.axes[axis].stride + args_.axes[axis].origin;
-      x_ += corner_[axis] * args_.x_strides[1 + axis];
-      y_ += at * args_.y_strides[1 + axis];
+      const int axis = 2 - i;
+      output_[axis] = pop(args_.axes[axis].outputs, index);
+      x_ += corner(args_.axes[axis], output_[axis]) * args_.x_strides[1 + axis];
+      y_ += output_[axis] * args_.y_strides[1 + axis];
     }
     if (!C.channels_last) channel = pop(args_.channels, index);
     x_ += index * args_.x_strides[0] + channel * C.vector * args_.x_strides[4];
     y_ += index * args_.y_strides[0] + channel * C.vector * args_.y_strides[4];
   }
 
-  WS_DEVICE static Acc combine(Acc a, Acc b) {
-    if constexpr (C.maximum) return max_nan(a, b);
-    else return a + b;
-  }
-
-  WS_DEVICE void take(int t, int r, int s, bool exists = true) {
-    const int tap[3] = {t, r, s};
-    bool inside = exists, padded = exists;
-    Address from = x_;
+  WS_DEVICE Cell cell_at(const int (&tap)[3], bool exists) const {
+    Cell cell{x_, exists};
     WS_UNROLL
     for (int axis = 0; axis < 3; ++axis) {
       const PoolAxis& a = args_.axes[axis];
-      const i64 reach = i64(tap[axis]) * a.dilation, position = corner_[axis] + reach;
-      inside = inside && u64(position) < u64(a.limit);
-      padded = padded && position < a.padded_end;
-      from += reach * args_.x_strides[1 + axis];
+      const bool inside = u32(corner(a, output_[axis])) + u32(tap[axis]) * a.dilation.value < u32(a.limit);
+      cell = {cell.address + u64(u32(tap[axis])) * args_.tap_strides[axis], cell.inside && inside};
     }
-    add(from, inside, C.zero_border ? padded : inside);
+    return cell;
   }
 
-  WS_DEVICE void add(Address from, bool inside, bool counts) {
-    Acc values[C.vector];
+  /// They are loaded together, so that their latencies overlap.
+  template <int Count, class Find>
+  WS_DEVICE void take(const Find& find) {
+    typename Window::Loaded values[Count];
+    bool inside[Count];
     WS_UNROLL
-    for (Acc& value : values) value = C.maximum && !counts ? Acc(-infinity()) : 0;
-    if (inside) load_run<C.input>(values, from);
+    for (int i = 0; i < Count; ++i) {
+      const Cell cell = find(i);
+      inside[i] = cell.inside;
+      values[i] = ptx::load_global_if<typename Window::Loaded>(cell.inside, cell.address);
+    }
     WS_UNROLL
-    for (int i = 0; i < C.vector; ++i) acc_[i] = combine(acc_[i], values[i]);
-    cells_ += int(counts);
+    for (int i = 0; i < Count; ++i) window_.add(values[i], inside[i]);
   }
 
-  WS_DEVICE void merge(int other) {
-    WS_UNROLL
-    for (Acc& sum : acc_) sum = combine(sum, from_lane(sum, other));
-    if constexpr (!C.maximum) cells_ += int(ptx::shuffle(cells_, other));
+  template <int First = 0>
+  WS_DEVICE void take_small_window() {
+    constexpr int kCount = ceil_div(kCells - First, ceil_div(kCells - First, 9));
+    take<kCount>([&](int i) {
+      const int cell = First + i;
+      return cell_at({cell / (kWindowH * kWindowW), cell / kWindowW % kWindowH, cell % kWindowW}, true);
+    });
+    if constexpr (First + kCount < kCells) take_small_window<First + kCount>();
   }
 
-  WS_DEVICE void store() const {
-    Real v[C.vector];
+  WS_DEVICE void take_share(int slice, int share) {
+    constexpr int kAtOnce = 8;
+    const int start = slice * args_.cells_per_slice, end = start + smaller(args_.cells_per_slice, args_.cells - start);
+    WS_NO_UNROLL
+    for (int first = start + share; first < end; first += kAtOnce * C.sharers) {
+      take<kAtOnce>([&](int i) {
+        int t = first + i * C.sharers;
+        const bool exists = t < end;
+        if constexpr (C.even) return Cell{x_ + t * args_.cell_stride, exists};
+        const int s = args_.axes[2].window.pop(t), r = args_.axes[1].window.pop(t);
+        return cell_at({t, r, s}, exists);
+      });
+    }
+  }
+
+  /// Leaves the whole window's with the first sharer.
+  WS_DEVICE void merge(Acc (&acc)[C.vector]) const {
+    WS_UNROLL
+    for (int i = 0; i < C.vector; ++i) {
+      acc[i] = window_.at(i);
+      WS_UNROLL
+      for (int cell = 1; cell < C.run; ++cell) acc[i] = Window::combine(acc[i], window_.at(cell));
+      WS_UNROLL
+      for (int distance = kOwners; distance < 32; distance *= 2)
+        acc[i] = Window::combine(acc[i], from_lane(acc[i], lane_ ^ distance));
+    }
+    if constexpr (kSharingWarps > 1) merge_warps(acc);
+  }
+
+  WS_DEVICE void merge_warps(Acc (&acc)[C.vector]) const {
+    const auto at = [&](int warp, int i) {
+      return ptx::shared_base() + ((warp * C.vector + i) * kOwners + lane_) * int(sizeof(Acc));
+    };
     WS_UNROLL
     for (int i = 0; i < C.vector; ++i)
-      v[i] = args_.alpha * (C.maximum ? Real(acc_[i]) : Real(acc_[i]) / Real(larger(cells_, 1)));
-    store_run<C.out>(y_, v);
+      if (lane_ < kOwners) ptx::store_shared(at(warp_, i), acc[i]);
+    ptx::sync_block();
+    if (ptx::thread_index() >= kOwners) return;
+    WS_UNROLL
+    for (int i = C.vector; i < kWarps * C.vector; ++i)
+      acc[i % C.vector] = Window::combine(acc[i % C.vector], ptx::load_shared<Acc>(at(i / C.vector, i % C.vector)));
+  }
+
+  /// The cells of the problem's window that lie in the image, or with `padded` in it or its padding.
+  WS_DEVICE int count_cells(bool padded) const {
+    int count = 1;
+    WS_UNROLL
+    for (int axis = 0; axis < 3; ++axis) {
+      const PoolAxis& a = args_.whole[axis];
+      const auto taps_before = [&](int end) {
+        const int distance = end - corner(a, output_[axis]);
+        return distance > 0 ? smaller(a.dilation.quotient(distance - 1) + 1, a.window.value) : 0;
+      };
+      count *= padded ? taps_before(a.padded_end) : taps_before(a.limit) - taps_before(0);
+    }
+    return count;
+  }
+
+  WS_DEVICE void store(const Acc (&acc)[C.vector], Address to) const {
+    if constexpr (C.is_last) {
+      const int cells = count_cells(C.zero_border);
+      const bool meets_zero = C.zero_border && cells > count_cells(false);
+      Real v[C.vector];
+      WS_UNROLL
+      for (int i = 0; i < C.vector; ++i) {
+        if constexpr (C.maximum) v[i] = args_.alpha * (meets_zero ? max_nan(acc[i], Real(0)) : acc[i]);
+        else v[i] = args_.alpha * (Real(acc[i]) / Real(larger(cells, 1)));
+      }
+      store_run<C.out>(to, v);
+    } else {
+      store_run<C.out>(to, acc);
+    }
   }
 
   const Args& args_;
+  const int warp_ = ptx::thread_index() / 32, lane_ = ptx::thread_index() % 32;
   Address x_ = args_.x, y_ = args_.y;
-  int corner_[3] = {}, cells_ = 0;
-  Acc acc_[C.vector];
+  int output_[3] = {};
+  Window window_;
 };
 
 }  // namespace ws::pool

@@ -193,5 +193,19 @@ TEST(Supervisor, NamesAKernelThatHangsFaultsOrCrashesAndGoesOn) {
   EXPECT_EQ(results[2]["hangs"], "ran");
 }
 
+using Cliffs = Command;
+
+TEST_F(Cliffs, RanksTheLayersThatItDrawsAndWritesThemAsAWorkload) {
+  const std::vector<Json> listed = run("cliffs --target h100 --count 300 --seed 5 --json -o drawn.csv").objects();
+  const std::vector<Row> rows = read_workload(file("drawn.csv"));
+  ASSERT_EQ(listed.size(), 300);
+  ASSERT_EQ(rows.size(), listed.size());
+  for (size_t i = 0; i < rows.size(); ++i) EXPECT_EQ(listed[i]["problem"], to_text(rows[i].problem));
+  EXPECT_TRUE(
+      std::ranges::is_sorted(listed, std::greater(), [](const Json& row) { return row["ratio"].get<double>(); }));
+  EXPECT_LT(listed[0]["ratio"], 30) << listed[0]["problem"];
+  EXPECT_LT(listed[15]["ratio"], 6) << "over 5% of the layers are that far from the roofline";
+}
+
 }  // namespace
 }  // namespace ws::test

@@ -1,26 +1,12 @@
 // Chosen problems against the reference. A failing line pastes into `warpsmith check`.
-#include "support.hpp"
+#include "pinned.hpp"
 
 namespace ws::test {
 namespace {
 
 using ::testing::IsEmpty;
 
-class Kernels : public OnEither {
- protected:
-  static bool has_family(const std::string& pin) {
-    return device().target().sm == 90 || !(pin.starts_with("hopper") || pin.starts_with("groups_tma"));
-  }
-
-  /// Checks the first `count` candidates.
-  static void expect_right(const std::string& text, const std::string& pin = "", size_t count = 1) {
-    if (!has_family(pin)) return;
-    const Request request = request_for(device(), text, pin);
-    std::vector<Candidate> candidates = propose(request).candidates;
-    candidates.resize(std::min(count, candidates.size()));
-    EXPECT_THAT(failures(device(), request.problem, candidates), IsEmpty());
-  }
-};
+using Kernels = Pinned;
 WS_ON_BOTH_DEVICES(Kernels);
 
 TEST_P(Kernels, EveryCandidateForARaggedGemmInEachLayout) {

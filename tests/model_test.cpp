@@ -178,7 +178,7 @@ TEST(Sampling, CoversEveryOperationAndTypeWithFiniteFeatures) {
     seen.insert({fmt::format("op {}", problem.name()), fmt::format("type {}", int(problem.dtype)),
                  fmt::format("kind {}", int(problem.kind())), first.knobs.family()});
   }
-  EXPECT_EQ(seen.size(), 4 + 10 + 3 + 7);
+  EXPECT_EQ(seen.size(), 8 + 10 + 3 + 8);
 }
 
 }  // namespace

@@ -56,13 +56,14 @@ void draw_channels(Problem& p, bool for_hopper) {
   const i64 most = for_hopper ? 104 : 48 / op.groups;
   op.c = op.groups * (one_in(6) ? between(1, 7) : extent(most, for_hopper));
   op.k = op.groups * extent(most, for_hopper);
-  if (for_hopper && op.kind == Kind::fprop && one_in(4)) {
-    op.groups = between(2, 3);
-    op.c = op.groups * 16 * among({1, 2, 4});
-    op.k = op.groups * 16 * among({1, 2, 4, 8});
+  if (for_hopper && one_in(3)) {
+    const i64 unit = op.kind == Kind::wgrad ? among({1, 4, 8}) : among({8, 16});
+    op.groups = between(2, unit < 8 ? 12 : 3);
+    op.c = op.groups * unit * between(1, 4);
+    op.k = op.groups * unit * among({1, 2, 3, 4, 8});
   }
   if (for_hopper && op.kind == Kind::wgrad) {
-    op.c = 64 * between(1, 2);
+    if (op.groups == 1 && one_in(3)) op.c = 64 * between(1, 2);
     op.flip = false;
   }
   if (!for_hopper && one_in(4)) op.groups = op.k = op.c = std::max(extent(80, one_in(2)), 1L);
@@ -97,9 +98,9 @@ void draw_windows(Problem& p, bool for_hopper) {
 }
 
 /// Few channels, in the image or in each group.
-void narrow_channels(Problem& p, bool grouped) {
+void narrow_channels(Problem& p, bool grouped, bool has_wgrad) {
   Conv& op = *p.conv();
-  if (op.kind == Kind::wgrad) op.kind = Kind::fprop;
+  if (op.kind == Kind::wgrad && !has_wgrad) op.kind = Kind::fprop;
   for (WindowAxis& a : op.axes) {
     if (a.upsample > 1) a.size *= std::exchange(a.upsample, 1);
     if (a.size > 6 && one_in(8)) a.window = std::min(between(5, 9), (a.padded() - 1) / a.dilation + 1);
@@ -176,6 +177,7 @@ std::string random_hopper_pin(const Problem& problem) {
                   warps == 4 ? between(1, 2) : 1, between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4),
                   one_in(5) ? between(2, 3) : 1);
   if (problem.gemm() && one_in(3)) pin += ",swap=1";
+  if (std::string_view(load) == "wgrad") pin += fmt::format(",panel={}", among({64, 32, 16}));
   if (one_in(3)) pin += fmt::format(",passes={}", between(1, 2));
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
   if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
@@ -197,6 +199,11 @@ std::string random_norm_pin(const Norm& op) {
 std::string random_pin(const Problem& problem, const std::string& family) {
   if (family == "norm") return random_norm_pin(*problem.norm());
   if (family == "hopper") return random_hopper_pin(problem);
+  if (family == "groups" && problem.kind() == Kind::wgrad) {
+    const i64 chunks = between(1, 5);
+    return fmt::format("groups:tile={}x{}x16,warps={}x{}x1,split={}", 16 * between(1, 16), 8 * chunks, between(1, 3),
+                       chunks, between(1, 4));
+  }
   if (family.starts_with("groups")) {
     const i64 height = between(1, 16), width = among({8, 16, 16, 32}), chunks = among({1, 2, 3, 4, 4, 6, 8});
     return fmt::format("{}:tile={}x{}x16,patch={}x{},warps={}x{}x1{}", family, height * width, 8 * chunks, height,
@@ -210,6 +217,11 @@ std::string random_pin(const Problem& problem, const std::string& family) {
   }
   const int widest = 16 / bytes_of(problem.dtype),
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
+  if (family == "direct" && problem.conv() && one_in(2))
+    return fmt::format("direct:patch={}x{},alignment={}", between(1, 4), among({1, 2, 3, 4, 8}), alignment);
+  if (family == "direct" && problem.pool() && one_in(2))
+    return fmt::format("direct:alignment={},sharers={},{}={}", alignment, among({1, 1, 4, 64, 256}),
+                       among({"split", "passes"}), between(1, 3));
   if (family == "direct" && problem.conv())
     return fmt::format("direct:alignment={},pixels={},split={}", alignment, between(1, 5),
                        problem.kind() == Kind::wgrad ? between(1, 4) : 1);
@@ -274,7 +286,8 @@ Problem random_narrow_problem(bool for_tma) {
   Problem p{.op = Conv(), .dtype = among({Type::f16, Type::bf16})};
   p.out = !for_tma && one_in(4) ? among({Type::f32, Type::s8, Type::f64}) : p.dtype;
   draw_windows(p, false);
-  narrow_channels(p, for_tma || one_in(2));
+  const bool grouped = for_tma || one_in(2);
+  narrow_channels(p, grouped, grouped && !for_tma);
   draw_epilogue(p);
   draw_strides(p, p.conv()->groups > 1);
   draw_broadcasts(p);
@@ -329,9 +342,15 @@ std::optional<Candidate> random_candidate(Request request, const std::string& fa
     if (family != "norm" && one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
     if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
       request.pin = request.pin.with("abreast", {1});
-    if (request.problem.kind() == Kind::dgrad && one_in(4))
-      request.pin =
-          request.pin.without("phases").without("abreast").without("load").without("patch").with("col2im", {1});
+    if (request.problem.kind() == Kind::dgrad && one_in(3)) {
+      request.pin = request.pin.without("phases").without("abreast").without("load").without("patch");
+      request.pin.set(among<Knob>({"col2im", "subpixel"}), {1});
+    } else if (request.problem.conv() && one_in(8)) {
+      request.pin = request.pin.without("load").without("panel").with("unfold", {1});
+    }
+    if (request.problem.window() && !request.problem.window()->channels_last && one_in(3))
+      request.pin.set("transpose", {1});
+    if (family == "hopper" && one_in(4)) request.pin = request.pin.without("split").with("stream", {1});
     try {
       return propose(request).candidates.front();
     } catch (const InputError&) {

@@ -84,4 +84,28 @@ struct TmaArguments : Arguments {
   TensorMap maps[Maps];
 };
 
+/// In a filter's gradient, y's patch is loaded as that of a window of one pixel.
+WS_INLINE constexpr Config for_gradient(Config c) {
+  for (int axis = 0; axis < 3; ++axis) {
+    c.window[axis] = 1;
+    c.stride[axis] = 1;
+  }
+  return c;
+}
+
+/// Its shared memory holds 16 bytes of zeros, and then stages that each have a plane of x's patch, and y's patch.
+constexpr int kWgradStages = 2, kWgradZeros = 16;
+WS_INLINE constexpr int wgrad_stage_bytes(const Config& c) {
+  return Layout(c).plane_pitch + Layout(for_gradient(c)).plane_pitch;
+}
+
+/// A block sums one slice of the patches, for a tile of channels, one plane of the window and some of its columns.
+struct WgradArguments {
+  Windows x, y;
+  Divisor tiles_n, column_shares;
+  int patches = 0, slices = 1;
+  bool flipped = false;
+  Result<float> result;
+};
+
 }  // namespace ws::groups

@@ -85,6 +85,8 @@ struct Config {
   int patches = 2;              ///< that the halo loader has in flight
   bool moments = false;         ///< the epilogue also measures the result
   Measure measure = Measure::moments;
+  int panel = 64;         ///< rows of A that lie together along m; for the wgrad loader, they are under one tap
+  bool stream_k = false;  ///< a cluster takes either one tile's slice, or the short last slices of several
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -175,7 +177,7 @@ struct Layout {
         // only if the producers, padded to a whole warpgroup, give theirs away.
         uses_setmaxnreg(consumer_warps > 4 && accumulator_registers(c) > 64),
         k_bytes(c.tile_k * bytes_of(c.input)),
-        a_row(c.a_along_m ? 128 : a_depth_bytes(c)),
+        a_row(c.a_along_m ? 2 * c.panel : a_depth_bytes(c)),
         b_row(c.b_along_n ? row_bytes_for(c.tile_n * 2) : smaller(k_bytes, 128)),
         a_bytes(LoaderNeeds::of(c).stage_bytes),
         b_bytes(c.tile_n * k_bytes),
@@ -226,7 +228,7 @@ struct Params {
   int k_block_bytes = 0;         ///< that a k-block loads, which leaves out the rows of A that no tile has
   Divisor taps;                  ///< k-blocks that each block of channels takes
   int first_plane = 0;           ///< of B: a flipped filter is read backwards
-  int a_batch = 0, b_batch = 0;  ///< 1, or 0 for an operand that every batch shares
+  int a_batch = 0, b_batch = 0;  ///< planes from one batch to the next: 0 for an operand that they share
   LoaderAxis axes[3];            ///< d, h, w
   Vector vectors[kMaxVectors];
   Scalars<float> scalars;

@@ -6,21 +6,24 @@ namespace ws::reduce {
 
 struct Config {
   Type input = Type::f16;
+  int run = 1;            ///< the columns that a thread takes
+  bool flat_sums = true;  ///< their rows have one stride
   ResultForm result;
 };
 
-constexpr int kThreads = 128;
-
-/// The columns that a thread takes. Rows of partial sums are padded to a multiple of 8.
-WS_INLINE constexpr int run_of(const ResultForm& form) { return form.along_rows ? 8 : form.vector; }
+/// Blocks that wait for the first pass gather on the multiprocessors that it leaves idle. Fewer large ones fit there.
+constexpr int kThreads = 256;
 
 template <class Real>
 struct Arguments {
-  Address partials = 0;  ///< [slices, batches, rows, pitch]
-  i64 pitch = 0, slice_stride = 0;
+  View sums;  ///< of the first slice
+  i64 slice_stride = 0;
+  Divisor bundle;  ///< batches whose sums lie in one matrix, `diagonal` bytes apart
+  i64 diagonal = 0;
   int slices = 0, count = 0;
-  Divisor runs, rows;  ///< runs of columns in a row; rows in a batch
-  Divisor sharers;     ///< lanes that take a run's slices in turn
+  Divisor together, apart;  ///< their product is a row's runs; so many go to neighbouring threads
+  Divisor rows;             ///< in a batch
+  Divisor sharers;          ///< lanes that take a run's slices in turn
   Result<Real> result;
 };
 

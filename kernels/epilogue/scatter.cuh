@@ -33,6 +33,12 @@ class Scatter {
     result_.rows.template decompose<F.flat>(index, row.coords);
     Epilogue<Input, F.chain>::run(result_.scalars, row);
   }
+  /// For a caller that knows the row's coordinates.
+  WS_DEVICE void finish_at(const int (&coords)[4], const Acc (&acc)[kRun]) const {
+    static_assert(!F.flat);
+    Row row{*this, acc, {coords[0], coords[1], coords[2], coords[3]}};
+    Epilogue<Input, F.chain>::run(result_.scalars, row);
+  }
 
  private:
   struct Row {

@@ -20,7 +20,8 @@ struct Patch {
     const int x = p.axes[2].outputs.pop(index) * C.patch_w;
     const int y = p.axes[1].outputs.pop(index) * kHeight;
     const int z = p.axes[0].outputs.pop(index);
-    return {x, y, z, index};
+    // Groups that are batches take the images' place. A tile past the last must stay outside them all.
+    return {x, y, z, index * p.order.batches.value + tile.batch};
   }
 
   /// A block's first pixel. Warpgroups take equal runs of blocks, so block i + j lies at the sum of the two.
@@ -63,6 +64,7 @@ class HaloLoader {
   WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap& map, u32 shared) {
     if (warp != 0 || !ptx::elect_sync()) return;
     Ring patches = ring(shared);
+    bool has_waited = false;
     const LoaderAxis &d = p.axes[0], &h = p.axes[1], &w = p.axes[2];
     WS_NO_UNROLL
     for (Scheduler scheduler(p); scheduler.has_tile(); scheduler.advance()) {
@@ -73,25 +75,30 @@ class HaloLoader {
         int channel_block = i;
         const int z = patch.z * d.stride + d.window.pop(channel_block) * d.dilation + d.origin;
         const u32 barrier = patches.acquire(kHalo.height * kRowBytes);
-        if (i == 0) follow_previous_kernel();
-        load_patch(shared + kLayout.loader + patches.slot() * kPatchBytes, map, barrier,
-                   first_channel<C>(p, tile) + channel_block * C.tile_k,
-                   {patch.x + w.origin, patch.y + h.origin, z, patch.image});
+        const int channel = first_channel<C>(p, tile) + channel_block * C.tile_k;
+        const Patch<C> corner{patch.x + w.origin, patch.y + h.origin, z, patch.image};
+        if (!has_waited) {
+          if constexpr (!C.upsampling.any()) ptx::tma_prefetch(map, {channel, corner.x, corner.y, z, patch.image});
+          follow_previous_kernel();
+          has_waited = true;
+        }
+        load_patch(shared + kLayout.loader + patches.slot() * kPatchBytes, map, barrier, channel, corner);
         patches.advance();
       }
     }
   }
 
   /// The producer warp only walks the taps, for B.
-  WS_DEVICE HaloLoader(const Params& p, const Tile& /*tile*/) : p_(p) {}
+  WS_DEVICE HaloLoader(const Params& p, const Tile& tile) : p_(p), first_plane_(first_plane(p, tile)) {}
 
   WS_DEVICE KPosition k_position() const {
     const u32 row = u32(tap_) / C.window_w;
-    return {k_, p_.first_plane + int(row / C.window_h) * p_.axes[0].plane_step +
+    return {k_, first_plane_ + int(row / C.window_h) * p_.axes[0].plane_step +
                     int(row % C.window_h) * p_.axes[1].plane_step +
                     int(u32(tap_) % C.window_w) * p_.axes[2].plane_step};
   }
   WS_DEVICE void load(u32 /*stage*/, const TensorMap& /*map*/, u32 /*barrier*/) const {}
+  WS_DEVICE void prefetch(const TensorMap& /*map*/) const {}
   WS_DEVICE void advance() {
     if (++tap_ != p_.taps.value) return;
     tap_ = 0;
@@ -163,7 +170,7 @@ class HaloLoader {
 
  private:
   const Params& p_;
-  int k_ = 0, tap_ = 0;
+  int first_plane_, k_ = 0, tap_ = 0;
 };
 
 }  // namespace ws::hopper

@@ -7,7 +7,8 @@ namespace ws::hopper {
 template <const Config& C>
 class Im2colLoader : public StagedLoader<C> {
  public:
-  WS_DEVICE Im2colLoader(const Params& p, const Tile& tile) : p_(p), first_channel_(first_channel<C>(p, tile)) {
+  WS_DEVICE Im2colLoader(const Params& p, const Tile& tile)
+      : p_(p), first_plane_(first_plane(p, tile)), first_channel_(first_channel<C>(p, tile)) {
     int pixel = tile.index_m * C.tile_m + place_.n * kRows;
     int channel_block = tile.first_k_block;
     int tap = p.taps.pop(channel_block);
@@ -18,23 +19,21 @@ class Im2colLoader : public StagedLoader<C> {
       at_[1 + i] = axis.outputs.pop(pixel) * axis.stride + axis.origin;
       tap_[i] = axis.window.pop(tap);
     }
-    at_[1 + kAxes] = pixel;
+    at_[1 + kAxes] = pixel + tile.batch;
   }
 
   WS_DEVICE KPosition k_position() const {
-    int plane = p_.first_plane;
+    int plane = first_plane_;
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) plane += tap_[i] * p_.axes[2 - i].plane_step;
     return {at_[0] - first_channel_, plane};
   }
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
-    u16 offsets[kAxes];
-    WS_UNROLL
-    for (int i = 0; i < kAxes; ++i) offsets[i] = u16(tap_[i] * p_.axes[2 - i].dilation);
     ptx::tma_load_im2col<(C.cluster_n > 1)>(stage + place_.n * kRows * C.tile_k * bytes_of(C.input), map, barrier, at_,
-                                            offsets, place_.sharing_a());
+                                            offsets().of, place_.sharing_a());
   }
+  WS_DEVICE void prefetch(const TensorMap& map) const { ptx::tma_prefetch_im2col(map, at_, offsets().of); }
 
   /// Taps go before channels: neighbouring taps read nearly the same lines, which are then still in L2.
   WS_DEVICE void advance() {
@@ -49,9 +48,19 @@ class Im2colLoader : public StagedLoader<C> {
  private:
   static constexpr int kAxes = C.axes, kRows = C.tile_m / C.cluster_n;
 
+  struct Offsets {
+    u16 of[kAxes];
+  };
+  WS_DEVICE Offsets offsets() const {
+    Offsets offsets;
+    WS_UNROLL
+    for (int i = 0; i < kAxes; ++i) offsets.of[i] = u16(tap_[i] * p_.axes[2 - i].dilation);
+    return offsets;
+  }
+
   const Params& p_;
   const ClusterPlace<C> place_{};
-  int first_channel_, at_[kAxes + 2] = {}, tap_[kAxes] = {};
+  int first_plane_, first_channel_, at_[kAxes + 2] = {}, tap_[kAxes] = {};
 };
 
 }  // namespace ws::hopper

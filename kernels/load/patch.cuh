@@ -31,6 +31,7 @@ class OutputPatch {
 
   WS_DEVICE int image_index() const { return index_; }
   WS_DEVICE int first_row() const { return y_; }
+  WS_DEVICE int first_column() const { return x_; }
 
   WS_DEVICE bool has_output(int y, int x) const {
     return y_ + y < windows_.axes[1].outputs && x_ + x < windows_.axes[2].outputs;

@@ -17,6 +17,9 @@ WS_DEVICE int first_channel(const Params& p, const Tile& tile) {
   return C.grouped_conv ? p.band.quotient(tile.column) * p.channels : 0;
 }
 
+/// The plane of B that has its first tap. A convolution's batches are its groups.
+WS_DEVICE int first_plane(const Params& p, const Tile& tile) { return p.first_plane + tile.batch * p.b_batch; }
+
 /// The base of a loader whose A arrives in each stage, beside B, and whose rows are the result's.
 template <const Config& C>
 struct StagedLoader {
@@ -58,7 +61,9 @@ struct StagedLoader {
 
     WS_DEVICE Reader(u32 /*shared*/, int warpgroup) : first_block_(warpgroup * kLayout.blocks_m) {}
 
-    WS_DEVICE Operand acquire(u32 stage) const { return {decltype(Operand::tile)(stage + first_block_ * kBlockBytes), stage}; }
+    WS_DEVICE Operand acquire(u32 stage) const {
+      return {decltype(Operand::tile)(stage + first_block_ * kBlockBytes), stage};
+    }
     WS_DEVICE void release_previous(int /*lane*/) const {}
     WS_DEVICE void advance() const {}
     WS_DEVICE void skip(int /*k_blocks*/) const {}

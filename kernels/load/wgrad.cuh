@@ -1,5 +1,5 @@
-// A is an image whose pixels run along K, as a filter's gradient needs. Each panel of 64 rows is 64
-// channels under one tap, and lands as a matrix's would with m contiguous.
+// A is an image whose pixels run along K, as a filter's gradient needs. Each panel of its rows is some channels under
+// one tap, and lands as a matrix's would with m contiguous.
 #pragma once
 #include "load/staged.cuh"
 
@@ -8,22 +8,41 @@ namespace ws::hopper {
 template <const Config& C>
 class WgradLoader : public StagedLoader<C> {
  public:
-  WS_DEVICE WgradLoader(const Params& p, const Tile& tile) : p_(p), k_(tile.first_k_block * C.tile_k) {
+  WS_DEVICE WgradLoader(const Params& p, const Tile& tile)
+      : p_(p), k_(tile.first_k_block * C.tile_k), batch_(tile.batch) {
     WS_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       // Rows past the last are never stored, but their tap must still be one that TMA takes.
-      int tap = smaller(tile.index_m * C.tile_m + 64 * panel, p.m - 64);
-      channel_[panel] = p.band.pop(tap);
+      int tap = smaller(tile.index_m * C.tile_m + C.panel * panel, p.m - C.panel);
+      channel_[panel] = p.band.pop(tap) + tile.batch * p.channels;
       WS_UNROLL
       for (int i = 0; i < kAxes; ++i) offsets_[panel][i] = u16(p.axes[2 - i].window.pop(tap) * p.axes[2 - i].dilation);
     }
   }
 
-  WS_DEVICE KPosition k_position() const { return {k_, 0}; }
+  WS_DEVICE KPosition k_position() const { return {k_, batch_}; }
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
-    const int skipped = place_.n * (C.tile_k / C.cluster_n);
-    int at[kAxes + 2], pixel = k_ + skipped;
+    for_each_panel([&](int panel, const int(&at)[kAxes + 2]) {
+      ptx::tma_load_im2col<(C.cluster_n > 1)>(stage + (panel * C.tile_k + skipped()) * kRowBytes, map, barrier, at,
+                                              offsets_[panel], place_.sharing_a());
+    });
+  }
+  WS_DEVICE void prefetch(const TensorMap& map) const {
+    for_each_panel([&](int panel, const int(&at)[kAxes + 2]) { ptx::tma_prefetch_im2col(map, at, offsets_[panel]); });
+  }
+
+  WS_DEVICE void advance() { k_ += C.tile_k; }
+
+ private:
+  static constexpr int kAxes = C.axes, kPanels = C.tile_m / C.panel, kRowBytes = Layout(C).a_row;
+
+  /// The k-block's pixels that the cluster's blocks before this one fetch.
+  WS_DEVICE int skipped() const { return place_.n * (C.tile_k / C.cluster_n); }
+
+  template <class Move>
+  WS_DEVICE void for_each_panel(const Move& move) const {
+    int at[kAxes + 2], pixel = k_ + skipped();
     WS_UNROLL
     for (int i = 0; i < kAxes; ++i) {
       const LoaderAxis& axis = p_.axes[2 - i];
@@ -33,19 +52,13 @@ class WgradLoader : public StagedLoader<C> {
     WS_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       at[0] = channel_[panel];
-      ptx::tma_load_im2col<(C.cluster_n > 1)>(stage + (panel * C.tile_k + skipped) * kRowBytes, map, barrier, at,
-                                              offsets_[panel], place_.sharing_a());
+      if (panel * C.panel < p_.m) move(panel, at);
     }
   }
 
-  WS_DEVICE void advance() { k_ += C.tile_k; }
-
- private:
-  static constexpr int kAxes = C.axes, kPanels = C.tile_m / 64, kRowBytes = Layout(C).a_row;
-
   const Params& p_;
   const ClusterPlace<C> place_{};
-  int k_, channel_[kPanels] = {};
+  int k_, batch_, channel_[kPanels] = {};
   u16 offsets_[kPanels][kAxes] = {};
 };
 

@@ -3,6 +3,7 @@
 // Each row of the patch that a warp fetches serves every row of the window.
 #pragma once
 #include "load/group_filters.cuh"
+#include "load/group_patch.cuh"
 #include "ptx/mma.cuh"
 
 namespace ws::groups {
@@ -12,8 +13,6 @@ class DiagonalMma {
  public:
   static constexpr Layout kLayout{C};
   static constexpr int kRows = kLayout.rows;
-
-  WS_DEVICE static u32 column_at(u32 x) { return (x % kPhases * kPhaseW + x / kPhases) * kPixelPitch; }
 
   /// Where pixel `index` of a warp's first 16 lies in the patch.
   WS_DEVICE u32 y_of(u32 index) const {
@@ -25,7 +24,7 @@ class DiagonalMma {
   WS_DEVICE void multiply(u32 patch, u32 first_k_chunk, const Weights<C, KChunks>& weights) {
     const u32 k_chunk = first_k_chunk + lane / 16 % KChunks, column = k_chunk / kGroupChunks;
     const u32 first = patch + column / kS * kPlanePitch + y_of(lane % 16) * kStrideH * kRowPitch +
-                      column_at(x_of(lane % 16) * kStrideW + column % kS * kDilationW) +
+                      column_at<C>(x_of(lane % 16) * kStrideW + column % kS * kDilationW) +
                       16 * (chunk / kGroupChunks * kGroupChunks + k_chunk % kGroupChunks);
     WS_UNROLL
     for (int y = 0; y < span_of(kRows, kR, kStrideH, kDilationH); ++y) {
@@ -46,9 +45,8 @@ class DiagonalMma {
 
  private:
   static constexpr int kChunks = kLayout.chunks, kGroupChunks = ceil_div(C.group, 8);
-  static constexpr int kPixelPitch = kLayout.pixel_pitch, kRowPitch = kLayout.row_pitch,
-                       kPlanePitch = kLayout.plane_pitch;
-  static constexpr int kPhases = kLayout.phases, kPhaseW = kLayout.phase_w, kSwizzle = kLayout.swizzle;
+  static constexpr int kRowPitch = kLayout.row_pitch, kPlanePitch = kLayout.plane_pitch;
+  static constexpr int kPhaseW = kLayout.phase_w, kSwizzle = kLayout.swizzle;
   static constexpr int kR = C.window[1], kS = C.window[2], kStrideH = C.stride[1], kStrideW = C.stride[2];
   static constexpr int kDilationH = C.dilation[1], kDilationW = C.dilation[2];
   /// The swizzle repeats every 8 pixels, and so after this many rows.

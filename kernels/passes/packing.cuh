@@ -1,7 +1,7 @@
-// Copies operands with any strides into aligned rows. A thread writes 16 bytes.
+// Copies operands with any strides into aligned rows, or back. A thread takes 16 bytes of one pixel or of several.
 #pragma once
 #include "abi/packing.hpp"
-#include "element.cuh"
+#include "passes/chunks.cuh"
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::packing {
@@ -16,34 +16,54 @@ class Mover {
     int row = index, chunk = args_.together.pop(row);
     const int column = args_.columns.pop(row);
     chunk += args_.apart.pop(row) * args_.together.value;
-    const Address to =
-        args_.to + 16 * ((i64(row) * args_.columns.value + column) * args_.together.value * args_.apart.value + chunk);
+    const i64 pixel_bytes = 16L * args_.together.value * args_.apart.value;
+    const Address to = args_.to + (i64(row) * args_.columns.value + column) * C.pixels * pixel_bytes + 16L * chunk;
     const int h = args_.h.pop(row), d = args_.d.pop(row);
-    const int first_pixel = column * (kElements / C.per_pixel) + args_.origin, first_channel = chunk * kElements;
+    const int first_pixel = column * (kElements / C.per_pixel * C.pixels) + args_.origin,
+              first_channel = chunk * kElements;
     const i64* strides = args_.strides;
     const Address from = args_.from + row * strides[0] + source(0, d) * strides[1] + source(1, h) * strides[2] +
                          first_channel * strides[4];
     follow_previous_kernel();
     if (index >= args_.count) return;
 
-    Run runs[kElements / C.vector] = {};  // loaded together, so that their latencies overlap
-    WS_UNROLL
-    for (int i = 0; i < kElements; i += C.vector) {
-      const int pixel = i / C.per_pixel, channel = i % C.per_pixel;
-      if (u32(first_pixel + pixel) < u32(args_.width) && first_channel + channel < args_.channels)
-        runs[i / C.vector] =
-            ptx::load_global<Run>(from + source(2, first_pixel + pixel) * strides[3] + channel * strides[4]);
-    }
-    Pack<u32, 4> words{};
-    WS_UNROLL
-    for (int byte = 0; byte < 16; byte += smaller(kBytes, 4))
-      words.v[byte / 4] |= u32(runs[byte / kBytes].v[byte % kBytes / 4]) << byte % 4 * 8;
-    ptx::store_global(to, words);
+    const auto run_at = [&](int run) {
+      const int pixel = first_pixel + run * C.vector / C.per_pixel, channel = run * C.vector % C.per_pixel;
+      return Place{from + source(2, pixel) * strides[3] + channel * strides[4],
+                   u32(pixel) < u32(args_.width) && first_channel + channel < args_.channels};
+    };
+    if constexpr (C.unpacks) unpack(run_at, to, pixel_bytes);
+    else pack(run_at, to, pixel_bytes);
   }
 
  private:
-  static constexpr int kElements = 16 / C.element, kBytes = C.vector * C.element;
-  using Run = Pack<Either<kBytes == 1, u8, Either<kBytes == 2, u16, u32>>, ceil_div(kBytes, 4)>;
+  static constexpr int kElements = 16 / C.element, kRuns = kElements / C.vector;
+  static constexpr int kRunBytes = C.vector * C.pixels * C.element;
+
+  struct Place {
+    Address address;
+    bool exists;
+  };
+
+  template <class RunAt>
+  WS_DEVICE static void pack(const RunAt& run_at, Address copy, i64 pixel_bytes) {
+    Bytes<kRunBytes> runs[kRuns];  // loaded together, so that their latencies overlap
+    WS_UNROLL
+    for (int i = 0; i < kRuns; ++i)
+      runs[i] = ptx::load_global_if<Bytes<kRunBytes>>(run_at(i).exists, run_at(i).address);
+    WS_UNROLL
+    for (int i = 0; i < C.pixels; ++i) ptx::store_global(copy + i * pixel_bytes, join_pieces<16>(runs, i));
+  }
+
+  template <class RunAt>
+  WS_DEVICE static void unpack(const RunAt& run_at, Address copy, i64 pixel_bytes) {
+    Bytes<16> chunks[C.pixels];
+    WS_UNROLL
+    for (int i = 0; i < C.pixels; ++i) chunks[i] = ptx::load_global<Bytes<16>>(copy + i * pixel_bytes);
+    WS_UNROLL
+    for (int i = 0; i < kRuns; ++i)
+      ptx::store_global_if(run_at(i).exists, run_at(i).address, join_pieces<kRunBytes>(chunks, i));
+  }
 
   WS_DEVICE int source(int axis, int position) const {
     return C.repeats ? args_.repeats[axis].quotient(position) : position;

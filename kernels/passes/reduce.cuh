@@ -19,14 +19,13 @@ class Kernel {
     const int share = lane * sharers / 32;
     int batch = (ptx::block_index() * (kThreads / 32) + ptx::thread_index() / 32) * owners + (lane & (owners - 1));
     const int slices = batch < args_.count ? args_.slices : 0;
+    int run = args_.together.pop(batch);
+    const int row = args_.rows.pop(batch);
+    run += args_.apart.pop(batch) * args_.together.value;
+    const int column = run * kRun;
+    const Address first = sums_of(batch, row) + column * sizeof(Partial);
     follow_previous_kernel();
 
-    // Neighbouring threads take neighbours in the result. Along its rows, each still reads a whole sector of sums.
-    int row = C.result.along_rows ? args_.rows.pop(batch) : 0;
-    const int column = args_.runs.pop(batch) * kRun;
-    if (!C.result.along_rows) row = args_.rows.pop(batch);
-    const Address first =
-        args_.partials + (i64(batch) * args_.rows.value + row) * args_.pitch + column * sizeof(Partial);
     Acc acc[kRun] = {};
     WS_NO_UNROLL
     for (int slice = share; slice < slices; slice += kAtOnce * sharers) {
@@ -57,7 +56,14 @@ class Kernel {
  private:
   using Acc = AccumulatorOf<C.input, C.result.wide>;
   using Partial = AccumulatorOf<C.input>;
-  static constexpr int kRun = run_of(C.result), kAtOnce = C.result.along_rows ? 4 : 8;
+  static constexpr int kRun = C.run, kAtOnce = 8;
+
+  WS_DEVICE Address sums_of(int batch, int row) const {
+    const int member = args_.bundle.pop(batch);
+    int coords[4];
+    args_.result.rows.template decompose<C.flat_sums>(row, coords);
+    return args_.sums.address + batch * args_.sums.batch + member * args_.diagonal + dot(coords, args_.sums.rows);
+  }
 
   const Args& args_;
 };

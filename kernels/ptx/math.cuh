@@ -90,6 +90,19 @@ WS_DEVICE float min_nan(float a, float b) {
 #endif
 }
 
+/// `max_nan` of two pairs of f16 or bf16 values.
+template <Type T>
+WS_DEVICE u32 max_nan_pairs(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 800
+  u32 v;
+  if constexpr (T == Type::f16) asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b));
+  if constexpr (T == Type::bf16) asm("max.NaN.bf16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b));
+  return v;
+#else
+  return pack<T>(max_nan(unpack<T, 0>(a), unpack<T, 0>(b)), max_nan(unpack<T, 1>(a), unpack<T, 1>(b)));
+#endif
+}
+
 /// Both are within 2 units in the last place, and flush subnormal values to zero.
 WS_DEVICE float exp2_fast(float x) {
   float v;

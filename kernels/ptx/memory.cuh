@@ -32,21 +32,28 @@ WS_DEVICE void store_global(Address to, const T& value, bool streams = false) {
 // Each is one predicated instruction. For an `if`, the compiler branches, and moves what the access needs behind that.
 // On many such loads in a row, NVRTC 13.0 never finishes.
 
-/// Of 1 or 2 bytes. Zero unless `valid`.
+/// Zero unless `valid`.
 template <class T>
 WS_DEVICE T load_global_if(bool valid, Address from) {
-  u16 value = 0;
-#define WS_LOAD(type)                                                                    \
-  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p ld.global." type " %0, [%2]; }" \
-               : "+h"(value)                                                             \
-               : "r"(u32(valid)), "l"(from)                                              \
+#define WS_LOAD(type, operands, valid_operand, ...)                                                     \
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, " valid_operand ", 0; @p ld.global." type operands "; }" \
+               : __VA_ARGS__                                                                            \
+               : "r"(u32(valid)), "l"(from)                                                             \
                : "memory")
   if constexpr (sizeof(T) == 1) {
-    WS_LOAD("u8");
+    u16 value = 0;
+    WS_LOAD("u8", " %0, [%2]", "%1", "+h"(value));
     return bit_cast<T>(u8(value));
-  } else {
-    WS_LOAD("u16");
+  } else if constexpr (sizeof(T) == 2) {
+    u16 value = 0;
+    WS_LOAD("u16", " %0, [%2]", "%1", "+h"(value));
     return bit_cast<T>(value);
+  } else {
+    Pack<u32, sizeof(T) / 4> w{};
+    if constexpr (sizeof(T) == 4) WS_LOAD("b32", " %0, [%2]", "%1", "+r"(w.v[0]));
+    else if constexpr (sizeof(T) == 8) WS_LOAD("v2.b32", " {%0, %1}, [%3]", "%2", "+r"(w.v[0]), "+r"(w.v[1]));
+    else WS_LOAD("v4.b32", " {%0, %1, %2, %3}, [%5]", "%4", "+r"(w.v[0]), "+r"(w.v[1]), "+r"(w.v[2]), "+r"(w.v[3]));
+    return bit_cast<T>(w);
   }
 #undef WS_LOAD
 }

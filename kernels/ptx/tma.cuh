@@ -3,6 +3,7 @@
 #include "ptx/thread.cuh"
 
 #define WS_TMA_LOAD(rank) "cp.async.bulk.tensor." rank ".shared::cluster.global"
+#define WS_TMA_PREFETCH(rank) "cp.async.bulk.prefetch.tensor." rank ".L2.global"
 #define WS_TMA_SIGNAL ".mbarrier::complete_tx::bytes"
 #define WS_TMA_MULTICAST WS_TMA_SIGNAL ".multicast::cluster"
 #define WS_TMA_IM2COL(rank, mask)                                                                                   \
@@ -76,8 +77,31 @@ WS_DEVICE void tma_load_im2col(u32 to, const TensorMap& map, u32 barrier, const 
 #undef WS_ADDRESSES
 }
 
+/// Start a box on its way to L2, where all of the GPU's writes meet it. So, unlike a load, they may come before
+/// `griddepcontrol_wait`.
 WS_DEVICE void tma_prefetch(const TensorMap& map, const int (&at)[3]) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]));
+  asm volatile(WS_TMA_PREFETCH("3d") " [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]));
+}
+WS_DEVICE void tma_prefetch(const TensorMap& map, const int (&at)[5]) {
+  asm volatile(WS_TMA_PREFETCH("5d") " [%0, {%1, %2, %3, %4, %5}];"
+               :
+               : "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
+}
+WS_DEVICE void tma_prefetch_im2col(const TensorMap& map, const int (&at)[3], const u16 (&tap)[1]) {
+  asm volatile(WS_TMA_PREFETCH("3d") ".im2col [%0, {%1, %2, %3}], {%4};"
+               :
+               : "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "h"(tap[0]));
+}
+WS_DEVICE void tma_prefetch_im2col(const TensorMap& map, const int (&at)[4], const u16 (&tap)[2]) {
+  asm volatile(WS_TMA_PREFETCH("4d") ".im2col [%0, {%1, %2, %3, %4}], {%5, %6};"
+               :
+               : "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(tap[0]), "h"(tap[1]));
+}
+WS_DEVICE void tma_prefetch_im2col(const TensorMap& map, const int (&at)[5], const u16 (&tap)[3]) {
+  asm volatile(WS_TMA_PREFETCH("5d") ".im2col [%0, {%1, %2, %3, %4, %5}], {%6, %7, %8};"
+               :
+               : "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"(tap[0]), "h"(tap[1]),
+                 "h"(tap[2]));
 }
 
 /// Stores a box, less the part outside the tensor. A row is cut only at a multiple of 16 bytes, so one that ends

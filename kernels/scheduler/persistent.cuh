@@ -44,9 +44,10 @@ class PersistentScheduler {
   /// Walks the block's tiles from the `first`, taking one in `every`.
   WS_DEVICE explicit PersistentScheduler(const Params& p, int first = 0, int every = 1)
       : order_(p.order),
-        clusters_((C.grouped_launch ? p.blocks : ptx::block_count()) / kBlocks),
+        start_((ptx::block_index() - (C.grouped_launch ? p.first_block : 0)) / kBlocks),
+        clusters_(sharing_clusters((C.grouped_launch ? p.blocks : ptx::block_count()) / kBlocks)),
         every_(every),
-        index_((ptx::block_index() - (C.grouped_launch ? p.first_block : 0)) / kBlocks + first * clusters_) {}
+        index_(start_ + first * clusters_) {}
 
   WS_DEVICE bool has_tile() const { return index_ < order_.count; }
   WS_DEVICE void advance() { index_ += every_ * clusters_; }
@@ -63,16 +64,24 @@ class PersistentScheduler {
   }
 
   /// The block's tiles just before and after this one, which in ping-pong are the other warpgroup's.
-  WS_DEVICE bool has_previous() const { return index_ >= clusters_; }
+  WS_DEVICE bool has_previous() const { return C.stream_k ? index_ > start_ : index_ >= clusters_; }
   WS_DEVICE int previous_k_blocks() const { return order_.at(index_ - clusters_).k_blocks; }
   WS_DEVICE bool has_next() const { return index_ + clusters_ < order_.count; }
 
  private:
   static constexpr int kBlocks = ClusterPlace<C>::kBlocks;
 
+  /// Those that take turns with this one. In stream-K the first have one long slice each, and the rest share the short.
+  WS_DEVICE int sharing_clusters(int all) const {
+    if constexpr (!C.stream_k) return all;
+    const int long_slices = order_.count - order_.per_matrix.value * order_.batches.value;
+    if (all <= long_slices) return all;
+    return start_ < long_slices ? order_.count : all - long_slices;
+  }
+
   const TileOrder& order_;
   const ClusterPlace<C> place_{};
-  const int clusters_, every_;
+  const int start_, clusters_, every_;
   int index_;
 };
 

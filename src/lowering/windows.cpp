@@ -10,6 +10,11 @@ ImplicitGemm with_groups_as_columns(ImplicitGemm gemm) {
   return gemm;
 }
 
+ImplicitGemm lower_unflipped(Problem problem) {
+  problem.conv()->flip = false;
+  return with_groups_as_columns(lower_to_gemm(problem));
+}
+
 int image_vector(const ImplicitGemm& gemm) {
   const int element = bytes_of(gemm.input);
   Alignment alignment(gemm.taps().strides[3] == element ? gemm.align : element);

@@ -8,6 +8,9 @@ namespace ws {
 /// The filters of all the groups as the columns of one matrix.
 ImplicitGemm with_groups_as_columns(ImplicitGemm gemm);
 
+/// That, of a filter's gradient whose kernel flips its result rather than its window.
+ImplicitGemm lower_unflipped(Problem problem);
+
 /// The most channels that the image lets a thread load at once.
 int image_vector(const ImplicitGemm& gemm);
 

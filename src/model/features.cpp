@@ -91,6 +91,35 @@ struct Cover {
   }
 };
 
+/// Kinds of kernel whose costs err in ways of their own. Each has a feature, which is 1 for its candidates.
+struct KernelKind {
+  std::string_view feature;
+  bool (*includes)(const Problem&, const Pin&);
+};
+
+constexpr auto kKernelKinds = std::to_array<KernelKind>({
+    {"is_unfolded", [](const Problem& /*p*/, const Pin& k) { return k.has("unfold"); }},
+    {"is_transposed", [](const Problem& /*p*/, const Pin& k) { return k.has("transpose"); }},
+    {"is_subpixel", [](const Problem& /*p*/, const Pin& k) { return k.has("subpixel"); }},
+    {"is_swapped", [](const Problem& /*p*/, const Pin& k) { return k.has("swap"); }},
+    {"is_stream_k", [](const Problem& /*p*/, const Pin& k) { return k.has("stream"); }},
+    {"has_panels", [](const Problem& /*p*/, const Pin& k) { return k.has("panel"); }},
+    {"is_groups_wgrad",
+     [](const Problem& p, const Pin& k) { return k.family() == "groups" && p.kind() == Kind::wgrad; }},
+    {"is_patch_of_one_channel",
+     [](const Problem& /*p*/, const Pin& k) { return k.family() == "direct" && k.has("patch"); }},
+    {"is_pooled_in_parts",
+     [](const Problem& p, const Pin& k) {
+       return p.pool() && (k.get("sharers", 1) > 32 || k.has("split") || k.has("passes"));
+     }},
+    {"has_groups_as_batches",
+     [](const Problem& p, const Pin& k) {
+       const Conv* c = p.conv();
+       return c && c->groups > 1 && k.get("load", 0) > 0 &&
+              (c->kind != Kind::fprop || c->c / c->groups % 16 != 0 || c->k / c->groups % 16 != 0);
+     }},
+});
+
 template <class Sink>
 void describe_candidate(const Basis& b, const Candidate& candidate, const Sink& add) {
   const Pin& kernel = candidate.knobs;
@@ -135,6 +164,7 @@ void describe_candidate(const Basis& b, const Candidate& candidate, const Sink& 
   add("phases", field("phases"));
   add("is_abreast", kernel.has("abreast"));
   add("is_col2im", kernel.has("col2im"));
+  for (const KernelKind& kind : kKernelKinds) add(kind.feature, kind.includes(b.problem, kernel));
   add("vector", field("alignment"));
   add("pixels", field("pixels"));
   add("log_sharers", log_of(field("sharers")));
@@ -202,6 +232,12 @@ Words feature_names() {
     return names;
   }();
   return all;
+}
+
+bool has_kinds_of(Words features, const Problem& problem, const Pin& kernel) {
+  return std::ranges::all_of(kKernelKinds, [&](const KernelKind& kind) {
+    return !kind.includes(problem, kernel) || std::ranges::count(features, kind.feature) > 0;
+  });
 }
 
 Features::Features(const Problem& p, const Target& target, double best_us) : basis_{p, target, best_us} {

@@ -7,6 +7,10 @@ namespace ws {
 /// A stored model lists those that it reads, so a name's meaning must never change. Add new ones instead.
 Words feature_names();
 
+/// Some features each mark a kind of kernel. Whether a model that reads these `features` has one for each of this
+/// kernel's kinds, and so was trained beside such kernels.
+bool has_kinds_of(Words features, const Problem& problem, const Pin& kernel);
+
 /// Most are shares or counts that the GPU's size is already divided out of, so a model carries over between cards.
 class Features {
  public:

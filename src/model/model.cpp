@@ -83,18 +83,22 @@ std::vector<float> Model::corrections(std::span<const std::vector<float>> rows) 
 
 void Model::rank(const Problem& problem, const Target& target, std::vector<Candidate>& candidates) const {
   if (problem.is_quantised_or_grouped()) return;  // no model has seen them
-  // Nor Winograd's kernels, or swapped ones. Their costs are fitted against the cheapest other's, and follow its
-  // correction.
-  const auto is_direct = [](const Candidate& candidate) { return !candidate.knobs.has("winograd") && !candidate.knobs.has("swap"); };
-  const auto best = std::ranges::find_if(candidates, is_direct);
-  if (best == candidates.end()) return;
+  // Nor has one seen Winograd's kernels, or an older one the later kinds. Their costs are fitted against the cheapest
+  // other's, and follow its correction.
+  std::vector<std::string_view> names(features_.size());
+  std::ranges::transform(features_, names.begin(), [](int index) { return feature_names()[index]; });
+  const auto is_seen = [&](const Candidate& candidate) {
+    return !candidate.knobs.has("winograd") && has_kinds_of(names, problem, candidate.knobs);
+  };
+  const auto best = std::ranges::find_if(candidates, is_seen);
+  if (best == candidates.end() || best->estimate.us > kPlausibleRatio * candidates[0].estimate.us) return;
   const double best_us = best->estimate.us;
   const Problem main = without_prologue(problem);
   const Features features(main, target, best_us);
   std::vector<Candidate*> known;
   std::vector<std::vector<float>> rows;  // of the first few that are known
   for (Candidate& candidate : candidates) {
-    if (!knows(candidate.knobs.family()) || !is_direct(candidate)) continue;
+    if (!knows(candidate.knobs.family()) || !is_seen(candidate)) continue;
     known.push_back(&candidate);
     if (candidate.estimate.us > kPlausibleRatio * best_us) continue;
     const std::vector<float> all = features.of(candidate);
@@ -110,7 +114,7 @@ void Model::rank(const Problem& problem, const Target& target, std::vector<Candi
   double corrected_us = best->estimate.us;
   for (const Candidate* candidate : known) corrected_us = std::min(corrected_us, candidate->estimate.us);
   for (Candidate& candidate : candidates)
-    if (!is_direct(candidate)) candidate.estimate.us *= corrected_us / best_us;
+    if (!is_seen(candidate)) candidate.estimate.us *= corrected_us / best_us;
   sort_by_cost(candidates);
 }
 

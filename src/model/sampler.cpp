@@ -20,13 +20,15 @@ class Sampler {
 
   /// The kind of layer is drawn once, so that a kind whose sizes are often refused keeps its share.
   Problem draw() {
-    const auto shape = weighted<void (Sampler::*)(Problem&)>({{22, &Sampler::linear},
-                                                              {12, &Sampler::scientific},
+    const auto shape = weighted<void (Sampler::*)(Problem&)>({{18, &Sampler::linear},
+                                                              {9, &Sampler::scientific},
                                                               {3, &Sampler::batched},
-                                                              {39, &Sampler::dense},
-                                                              {8, &Sampler::stem},
-                                                              {13, &Sampler::grouped},
-                                                              {3, &Sampler::pool}});
+                                                              {34, &Sampler::dense},
+                                                              {7, &Sampler::stem},
+                                                              {3, &Sampler::patches},
+                                                              {17, &Sampler::grouped},
+                                                              {6, &Sampler::pool},
+                                                              {3, &Sampler::norm}});
     for (;;) {
       Problem p{.op = Conv(), .dtype = Type::f16};
       (this->*shape)(p);
@@ -123,7 +125,7 @@ class Sampler {
           weighted<const char*>({{30, ""}, {38, "bias+relu"}, {27, "bias+residual+relu"}, {5, "bias+silu"}}));
     if (purpose == 1 || purpose == 2) p.epilogue = parse_epilogue(chance(0.7) ? "bias+relu" : "bias+residual+relu");
     if (purpose == 1) p.dtype = Type::s8;
-    op.channels_last = purpose != 2;
+    op.channels_last = purpose != 2 && (purpose < 3 || !chance(0.2));
     op.kind = purpose == 3 ? Kind::dgrad : purpose == 4 ? Kind::wgrad : Kind::fprop;
     if (purpose != 0 || op.axes[2].stride > 1 || op.axes[2].window != 3 || !chance(0.05)) return;
     for (int i = std::max(3 - op.rank, 1); i < 3; ++i) op.axes[i].upsample = 2;
@@ -137,7 +139,7 @@ class Sampler {
     // Channels grow as images shrink.
     const double usual = std::clamp(8000 / double(op.rank == 1 ? 24 : op.axes[2].size), 64.0, 768.0);
     op.c = width(usual / 4, usual * 3), op.k = chance(window == 1 ? 0.1 : 0.5) ? op.c : width(usual / 4, usual * 3);
-    if (chance(0.04)) op.k = spread(1, 24);
+    if (chance(0.06)) op.k = chance(0.6) ? spread(1, 24) : spread(25, 1024);  // a head
     use(p);
     if (chance(0.08)) transpose(p);
   }
@@ -145,7 +147,10 @@ class Sampler {
   /// A decoder's layer, whose window is once or twice its stride.
   void transpose(Problem& p) {
     Conv& op = *p.conv();
-    const i64 stride = op.rank == 1 ? among<i64>({2, 4, 8}) : 2, overlap = among<i64>({0, stride / 2});
+    const i64 stride = op.rank == 1   ? among<i64>({2, 4, 8})
+                       : op.rank == 2 ? among<i64>({2, 2, 2, 4, 8})
+                                      : 2,
+              overlap = among<i64>({0, stride / 2});
     p.dtype = Type::f16, op.kind = Kind::dgrad, op.channels_last = true, p.fast_math = false;
     if (chance(0.2)) op.c = spread(1, 24);
     p.epilogue = parse_epilogue("bias+relu");
@@ -158,35 +163,64 @@ class Sampler {
 
   void stem(Problem& p) {
     Conv& op = *p.conv();
-    const bool patches = chance(0.08);
-    const i64 window = patches ? among<i64>({4, 8, 14, 16}) : weighted<i64>({{45, 3}, {15, 5}, {33, 7}, {7, 11}});
-    image(p, 28, 640, window, patches ? window : chance(window == 3 ? 0.4 : 0.85) ? 2 : 1);
-    op.c = among<i64>({1, 3, 3, 3, 4}), op.k = patches || chance(0.1) ? width(96, 1024) : width(16, 96);
-    for (WindowAxis& axis : op.axes)
-      if (patches) axis.before = axis.after = 0;
+    const i64 window = weighted<i64>({{45, 3}, {15, 5}, {33, 7}, {7, 11}});
+    image(p, 28, 640, window, !chance(window == 3 ? 0.4 : 0.85) ? 1 : window > 5 && chance(0.3) ? 4 : 2);
+    op.c = among<i64>({1, 3, 3, 3, 4});
+    op.k = chance(0.1) ? width(96, 1024) : width(16, 96);
     use(p);
+  }
+
+  /// A transformer's embedding, whose windows tile the image. Its dgrad is the layer that turns tokens back to pixels.
+  void patches(Problem& p) {
+    Conv& op = *p.conv();
+    const i64 window = among<i64>({2, 4, 4, 8, 14, 16, 16, 32});
+    image(p, 64, 640, window, window);
+    op.c = window > 2 ? among<i64>({1, 3, 3, 3, 4}) : among<i64>({4, 16});
+    op.k = width(96, 1536);
+    for (int i = 3 - op.rank; i < 3; ++i) {
+      const i64 step = i == 0 ? 2 : window;
+      op.axes[i] = {.size = round_up(op.axes[i].size, step), .window = step, .stride = step};
+    }
+    use(p);
+    if (chance(0.3)) op.channels_last = false;
   }
 
   void grouped(Problem& p) {
     Conv& op = *p.conv();
-    const i64 group = weighted<i64>({{65, 1}, {8, 4}, {8, 8}, {9, 16}, {6, 32}, {4, 64}});
+    const i64 group = weighted<i64>({{62, 1}, {7, 4}, {7, 8}, {7, 16}, {5, 24}, {5, 32}, {4, 56}, {3, 64}});
     const i64 window = group > 1 ? 3 : weighted<i64>({{58, 3}, {8, 5}, {26, 7}, {3, 4}, {3, 13}, {2, 31}});
     image(p, 5, 256, window, window <= 5 && chance(0.35) ? 2 : 1);
     const double usual = std::clamp(6000 / double(op.rank == 1 ? 4 : op.axes[2].size), 64.0, 1024.0);
-    op.c = op.k = round_up(width(usual / 3, usual * 3), 2 * group), op.groups = op.c / group;
-    if (chance(0.08)) use(p);
-    else if (chance(0.15)) op.kind = Kind::wgrad;
+    op.c = group == 1 && chance(0.06) ? spread(usual / 4, usual * 2) : round_up(width(usual / 3, usual * 3), 2 * group);
+    op.k = op.c;
+    op.groups = op.c / group;
+    if (chance(0.6)) use(p);
     else p.epilogue = parse_epilogue("bias+relu");
     if (chance(0.05)) op.k *= 2;
   }
 
-  /// Mostly global, since only a large window leaves a choice of kernels.
+  /// Often global, as in a classifier's head or in squeeze-excite.
   void pool(Problem& p) {
-    Pool& op = p.op.emplace<Pool>(!chance(0.75));
-    image(p, 5, 112, among<i64>({3, 5, 7, 9}), among<i64>({1, 2}));
-    op.c = width(32, 2048);
-    if (chance(0.25)) return;
+    Pool& op = p.op.emplace<Pool>(chance(0.4));
+    const i64 window = among<i64>({2, 3, 3, 5, 9, 13});
+    image(p, 5, 224, window, window == 2 || (window == 3 && chance(0.7)) ? 2 : 1);
+    op.c = width(16, 2048);
+    op.channels_last = !chance(0.25);
+    op.is_gradient = chance(0.2);
+    if (chance(0.5)) return;
     for (WindowAxis& axis : op.axes) axis = {.size = axis.size, .window = axis.size};
+  }
+
+  void norm(Problem& p) {
+    Norm& op = p.op.emplace<Norm>(among({Norm::Kind::group, Norm::Kind::batch, Norm::Kind::layer, Norm::Kind::rms}));
+    op.c = round_up(width(32, 4096), 32L);
+    op.groups = op.kind == Norm::Kind::group ? 32 : 1;
+    op.n = op.is_per_pixel() ? spread(1, 32768) : power_of_two(1, 128);
+    p.epilogue = parse_epilogue(op.is_per_pixel() ? "scale+bias" : "scale+bias+relu");
+    if (op.is_per_pixel()) return;
+    op.rank = 2;
+    op.sizes[1] = op.sizes[2] = spread(7, 512);
+    op.channels_last = !chance(0.25);
   }
 
   /// A few of every kind get a rare type, result or alignment.

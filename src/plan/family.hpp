@@ -25,7 +25,7 @@ class Family : public KernelFamily {
   using Emit = void (*)(const Request&, const Option&, RecipeBuilder&);
   using Applies = bool (*)(const Problem&);
 
-  /// Several families may share a name, if `applies` picks at most one of them for a problem.
+  /// Several families may share a name, if `applies` or their fields tell them apart.
   Family(std::string_view name, std::vector<Field> fields, Search search, Emit emit, Applies applies = nullptr)
       : name_(name), fields_(std::move(fields)), search_(search), emit_(emit), applies_(applies) {
     for (const Field& field : fields_) knobs_.push_back(field.knob);

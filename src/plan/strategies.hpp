@@ -8,10 +8,12 @@ namespace ws {
 const KernelFamily& hopper_family();
 const KernelFamily& mma_family();
 const KernelFamily& groups_family();
+const KernelFamily& groups_wgrad_family();
 const KernelFamily& groups_tma_family();
 const KernelFamily& stem_family();
 const KernelFamily& dots_family();
 const KernelFamily& depthwise_family();
+const KernelFamily& planes_family();
 const KernelFamily& pool_family();
 const KernelFamily& pool_gradient_family();
 const KernelFamily& pixel_norm_family();
@@ -20,8 +22,11 @@ const KernelFamily& simt_family();
 
 const Strategy& prologue_rewrite();
 const Strategy& moments_rewrite();
+const Strategy& transpose_rewrite();
 const Strategy& winograd_rewrite();
 const Strategy& bands_rewrite();
+const Strategy& unfold_rewrite();
+const Strategy& subpixel_rewrite();
 const Strategy& col2im_rewrite();
 const Strategy& phases_rewrite();
 

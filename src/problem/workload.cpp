@@ -1,5 +1,7 @@
 #include "problem/workload.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <regex>
 
@@ -201,6 +203,23 @@ std::vector<Row> parse_workload(std::string_view bytes) {
                      counted(commented_rows, "row"), first_commented));
   if (expansion.rows.empty()) throw bad_input("there are no rows under the header");
   return std::move(expansion.rows);
+}
+
+std::string to_workload(std::span<const Row> rows) {
+  std::vector<std::string> columns{"name", "op", "dtype"};
+  std::vector<std::map<std::string, std::string>> cells;
+  for (const Row& row : rows) {
+    const ProblemWords words = split_problem(to_text(row.problem));
+    cells.push_back({{"name", row.name}, {"op", words.op}, {"dtype", words.dtype}});
+    for (const auto& [key, value] : words.keys) {
+      if (!contains(columns, key)) columns.push_back(key);
+      cells.back()[key] = value;
+    }
+  }
+  std::string text = fmt::format("{}\n", fmt::join(columns, ","));
+  for (auto& row : cells)
+    for (const std::string& column : columns) text += row[column] + (&column == &columns.back() ? '\n' : ',');
+  return text;
 }
 
 std::vector<Row> read_rows(const std::string& what) {

@@ -1,5 +1,6 @@
 // A workload: a CSV file of named problems.
 #pragma once
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,9 @@ struct Row {
 /// These throw InputError, naming the line.
 std::vector<Row> parse_workload(std::string_view bytes);
 std::vector<Row> read_workload(const fs::path& path);
+
+/// A workload file with these rows, and a column for each key that any has. Their names must need no quotes.
+std::string to_workload(std::span<const Row> rows);
 
 /// From a workload file's path, or from a problem's text. Sizes in either may be ranges.
 std::vector<Row> read_rows(const std::string& what);

@@ -9,7 +9,7 @@
 #include "plan/spelling.hpp"
 #include "plan/strategies.hpp"
 #include "problem/types.hpp"
-#include "rewrites/split.hpp"
+#include "rewrites/one_part.hpp"
 
 namespace ws {
 namespace col2im {
@@ -106,12 +106,6 @@ bool is_legal(const Problem& problem) {
          std::ranges::all_of(p.axes, [](const WindowAxis& a) { return a.reach() == a.window; });
 }
 
-/// Whether it is worth offering unasked.
-bool suits(const Problem& p) {
-  constexpr i64 kFewChannels = 32;
-  return is_legal(p) && p.conv()->c < kFewChannels && p.terms() > p.conv()->k;
-}
-
 /// Each tap is a column of its own, and each pixel of y a row.
 Extents nominal_extents(const Problem& p) {
   Extents extents = extents_of(lower_to_gemm(p));
@@ -121,16 +115,10 @@ Extents nominal_extents(const Problem& p) {
   return extents;
 }
 
-/// Each candidate is named for the kernel of its product, which is its one part.
-class Rewrite final : public Strategy {
+/// Its part is the product.
+class Rewrite final : public OnePartRewrite {
  public:
-  Proposal enumerate(const Request& request, const Planner& planner) const override {
-    if (request.pin.has("col2im")) return rewritten(request, planner);
-    Proposal all = planner.below(request);
-    // A name without the knob must not come to mean a kernel with it.
-    if (suits(request.problem) && request.pin == Pin()) all.merge(rewritten(request, planner));
-    return all;
-  }
+  Rewrite() : OnePartRewrite("col2im") {}
 
   void emit(const Candidate& candidate, RecipeBuilder& builder) const override {
     const Problem& p = candidate.request->problem;
@@ -142,30 +130,22 @@ class Rewrite final : public Strategy {
   }
 
  private:
-  Proposal rewritten(const Request& request, const Planner& planner) const {
-    const Problem& p = request.problem;
-    if (request.pin.get("col2im", 1) != 1 || !is_legal(p))
-      return {.refusals = {"col2im=1 takes kind=dgrad with one group and no dilation"}};
+  Refusal refuse(const Problem& p) const override {
+    if (!is_legal(p)) return "takes kind=dgrad with one group and no dilation";
     if (is_integer(p.dtype) && p.conv()->k > longest_s32_sum(p.dtype))
-      return {.refusals = {fmt::format("col2im=1 keeps sums in s32, which k={} could overflow", p.conv()->k)}};
-    const std::optional<Sums> sums = sums_of(p);
-    if (!sums) return {.refusals = {"col2im=1 needs y's pixels, and a filter's taps and channels, evenly spaced"}};
-    const size_t cap = std::min(request.max_workspace, modest_workspace(bytes_moved(p)));
-    if (sums->bytes > double(cap - cap % RecipeBuilder::kAlignment))
-      return {
-          .refusals = {fmt::format("col2im=1 needs {:.0f} bytes of workspace, over the cap of {}", sums->bytes, cap)}};
+      return fmt::format("keeps sums in s32, which k={} could overflow", p.conv()->k);
+    if (!sums_of(p)) return "needs y's pixels, and a filter's taps and channels, evenly spaced";
+    return std::nullopt;
+  }
 
-    Proposal proposal =
-        planner.kernels({sums->gemm, request.target, request.pin.without("col2im"), cap - sums->workspace()});
-    if (!proposal.candidates.empty()) proposal.refusals.clear();  // they are about a product that the user never named
-    for (std::string& refusal : proposal.refusals) refusal.insert(0, "with col2im, ");
-    keep_cheapest(proposal.candidates, 8, 1.5);
-    const auto shared = std::make_shared<const Request>(request);
-    const Estimate own{adding_us(p, *sums, request.target), nominal_extents(p)};
-    for (Candidate& product : proposal.candidates)
-      product = {this, shared,   product.knobs.with("col2im", {1}), {product.estimate.us + own.us, own.extents},
-                 {},   {product}};
-    return proposal;
+  bool suits(const Problem& p) const override {
+    constexpr i64 kFewChannels = 32;
+    return p.conv()->c < kFewChannels && p.terms() > p.conv()->k;
+  }
+
+  Rewritten rewrite(const Problem& p, const Target& target) const override {
+    const Sums sums = sums_of(p).value();
+    return {sums.gemm, sums.bytes, adding_us(p, sums, target), nominal_extents(p)};
   }
 };
 

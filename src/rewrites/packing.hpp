@@ -1,8 +1,8 @@
 // A first pass can copy an operand into the workspace with its channels (or k) contiguous and its rows aligned to
 // 16 bytes. That is nearly free beside a product of any size, and lets TMA read the rest.
 #pragma once
-#include "abi/packing.hpp"
 #include "lowering/implicit_gemm.hpp"
+#include "rewrites/copies.hpp"
 
 namespace ws {
 
@@ -24,28 +24,27 @@ class Packing {
   /// With any upsampling done.
   void pack_image();
   void pack_filter();
+  /// y, which is B in a filter's gradient.
+  void pack_gradient();
 
   /// With few channels, a filter row's taps and channels are one short run in memory. If the image is padded so that
   /// every window starts on 16 bytes, that run can be the channels of a filter one pixel wide.
   bool can_fold_rows() const;
   void fold_rows();
+  /// Those that each of the row's taps then has.
+  i64 folded_channels() const { return copies_.at(0).shape.channels; }
 
  private:
   struct Copy {
     GemmOperand ImplicitGemm::*factor;
-    std::array<i64, 5> extents, strides;  ///< of the source
-    i64 origin, width, channels;          ///< of the copy; `channels` divides 16 bytes, or is a multiple
-    std::array<i64, 3> repeats{1, 1, 1};  ///< of each of the source's pixels, which `extents` count in
-    i64 bytes = 0;
+    PackedCopy shape;
   };
 
   /// Returns the copy's strides.
-  std::array<i64, 5> add(Copy copy);
-  /// Rows that follow each other become one, which a warp reads in longer runs.
-  static void join_rows(Copy& copy, int element);
-  std::pair<packing::Form, packing::Move> describe(Copy copy) const;
-  Copy image_copy() const;
-  Copy filter_copy() const;
+  Five add(GemmOperand ImplicitGemm::*factor, const PackedCopy& copy);
+  Coordinates& image_taps() { return gemm_.pixels_are_rows ? gemm_.a.depth : gemm_.a.outer; }
+  PackedCopy image_copy() const;
+  PackedCopy filter_copy() const;
   i64 whole_chunks(i64 elements) const { return round_up<i64>(elements, 16 / bytes_of(gemm_.input)); }
   void use_image(const std::array<i64, 5>& strides);
   void use_filter(const std::array<i64, 5>& strides);

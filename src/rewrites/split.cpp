@@ -41,23 +41,35 @@ i64 sharers_of(const ImplicitGemm& gemm, i64 slices) {
 }
 
 template <class Real>
-Pass reduce_pass(const ImplicitGemm& gemm, i64 slices, Ref partials) {
-  const ResultForm form = form_of_result(gemm, 4);
+Pass reduce_pass(const ImplicitGemm& gemm, i64 slices, Ref partials, const SumsLayout& layout) {
+  const int element = bytes_of(accumulator_type(gemm.input));
+  Alignment alignment(4L * element);
+  alignment.add(layout.diagonal);
+  const ResultForm form = form_of_result(gemm, alignment.elements(element));
+  const reduce::Config config{gemm.input, form.along_rows ? alignment.elements(element) : form.vector,
+                              layout.rows.single_stride().has_value(), form};
+  const i64 runs = ceil_div<i64>(gemm.n, config.run);
+  // Neighbouring threads take neighbours in the result. Along its rows, two still read a whole sector of sums.
+  const i64 together = form.along_rows ? 2 - runs % 2 : runs;
   PassBuilder<reduce::Arguments<Real>> pass;
-  auto& args = pass.arguments;
-  args.pitch = gemm.partial_pitch();
-  args.slice_stride = gemm.batch * gemm.m * args.pitch;
-  args.slices = int(slices);
-  args.runs = Divisor::of(ceil_div<i64>(gemm.n, reduce::run_of(form)));
-  args.rows = Divisor::of(gemm.m);
-  args.count = int(gemm.batch * gemm.m * args.runs.value);
-  args.sharers = Divisor::of(sharers_of(gemm, slices));
-  pass.bind(args.partials, partials);
+  auto& args =
+      pass.arguments = {.sums = view_of({.rows = layout.rows, .batch_stride = layout.matrix_stride}, config.flat_sums),
+                        .slice_stride = layout.slice_stride,
+                        .bundle = Divisor::of(layout.bundle),
+                        .diagonal = layout.diagonal,
+                        .slices = int(slices),
+                        .count = int(gemm.batch * gemm.m * runs),
+                        .together = Divisor::of(together),
+                        .apart = Divisor::of(runs / together),
+                        .rows = Divisor::of(gemm.m),
+                        .sharers = Divisor::of(sharers_of(gemm, slices))};
+  pass.bind(args.sums.address, partials);
   bind_result(pass, args.result, gemm, form);
   const KernelText text{.entry = fmt::format("reduce_{}", name_of(gemm.input)),
                         .includes = {"passes/reduce.cuh"},
                         .space = "reduce",
-                        .config = fmt::format(".input = {}, .result = {}", spell(gemm.input), spell(form)),
+                        .config = fmt::format(".input = {}, .run = {}, .flat_sums = {}, .result = {}",
+                                              spell(gemm.input), config.run, config.flat_sums, spell(form)),
                         .threads = reduce::kThreads};
   return pass.finish(text.source(), {ceil_div(args.count, reduce::kThreads / args.sharers.value), reduce::kThreads});
 }
@@ -123,8 +135,15 @@ void emit_split(const ImplicitGemm& gemm, i64 slices, bool two_passes, RecipeBui
   builder.add(second_pass(gemm, slices, partials));
 }
 
+Pass second_pass(const ImplicitGemm& gemm, i64 slices, Ref partials, const SumsLayout& layout) {
+  return (gemm.input == Type::f64 ? reduce_pass<double> : reduce_pass<float>)(gemm, slices, partials, layout);
+}
+
 Pass second_pass(const ImplicitGemm& gemm, i64 slices, Ref partials) {
-  return (gemm.input == Type::f64 ? reduce_pass<double> : reduce_pass<float>)(gemm, slices, partials);
+  const EpilogueTensor sums = gemm.partial().tensors[0];
+  return second_pass(
+      gemm, slices, partials,
+      {.rows = sums.rows, .matrix_stride = sums.batch_stride, .slice_stride = i64(gemm.partial_bytes(1))});
 }
 
 }  // namespace ws

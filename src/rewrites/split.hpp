@@ -25,7 +25,15 @@ double second_pass_us(const Target& target, const ImplicitGemm& gemm, i64 slices
 /// `first_pass` is given the product that it is to compute: the whole, or the partial sums.
 void emit_split(const ImplicitGemm& gemm, i64 slices, bool two_passes, RecipeBuilder& builder,
                 const std::function<Pass(const ImplicitGemm&)>& first_pass);
+/// Where a first pass leaves its sums, if that is not as `ImplicitGemm::partial` has them. Strides are in bytes.
+struct SumsLayout {
+  Coordinates rows;              ///< over the result's
+  i64 bundle = 1, diagonal = 0;  ///< batches whose sums lie in one matrix, and the stride between them
+  i64 matrix_stride = 0, slice_stride = 0;
+};
+
 /// The one that adds up the slices.
+Pass second_pass(const ImplicitGemm& gemm, i64 slices, Ref partials, const SumsLayout& layout);
 Pass second_pass(const ImplicitGemm& gemm, i64 slices, Ref partials);
 
 }  // namespace ws

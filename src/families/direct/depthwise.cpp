@@ -92,7 +92,7 @@ Found<Option> search_sliding(const Request& request) {
 Found<Option> search(const Request& request) {
   const Conv& p = *request.problem.conv();
   if (Refusal refusal = refuse_direct(request)) return {.refusals = {*refusal}};
-  if (p.groups != p.c || (p.k != p.c && (p.groups == 1 || p.kind == Kind::dgrad)))
+  if (!is_depthwise(p))
     return {.refusals = {"takes pooling, tiny matrices and depthwise convolution (groups = c, and for dgrad = k)"}};
   return p.kind == Kind::wgrad ? search_wgrad(request) : search_sliding(request);
 }
@@ -110,6 +110,10 @@ std::vector<Family<Option>::Field> fields() {
 }
 
 }  // namespace
+
+bool is_depthwise(const Conv& conv) {
+  return conv.groups == conv.c && (conv.k == conv.c || (conv.groups > 1 && conv.kind != Kind::dgrad));
+}
 
 i64 lanes_for(i64 vectors, i64 most) {
   const i64 usual = std::clamp(most, 1L, 16L);

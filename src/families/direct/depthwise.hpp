@@ -15,6 +15,9 @@ struct Option {
   Estimate estimate;
 };
 
+/// A gradient with several filters to a channel would sum over them.
+bool is_depthwise(const Conv& conv);
+
 /// The vectors of channels that a block takes: no more than `most` if that can be.
 i64 lanes_for(i64 vectors, i64 most);
 

@@ -86,12 +86,6 @@ int common_vector(const ImplicitGemm& gemm) {
   return std::min({16 / element, alignment.elements(element), readable_vector(gemm)});
 }
 
-/// The kernel flips its result instead.
-ImplicitGemm lower_unflipped(Problem problem) {
-  problem.conv()->flip = false;
-  return with_groups_as_columns(lower_to_gemm(problem));
-}
-
 }  // namespace
 
 Found<Option> search_wgrad(const Request& request) {

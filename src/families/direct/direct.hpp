@@ -11,9 +11,13 @@ namespace ws {
 inline Refusal refuse_direct(const Request& request) {
   if (const int alignment = request.pin.get("alignment", 1); !std::has_single_bit(unsigned(alignment)))
     return fmt::format("alignment is a power of two; got {}", alignment);
-  if (const int sharers = request.pin.get("sharers", 1); !std::has_single_bit(unsigned(sharers)) || sharers > 32)
-    return fmt::format("sharers is a power of two up to 32; got {}", sharers);
-  if (request.problem.kind() != Kind::wgrad && request.pin.get("split", 1) != 1) return "it cannot split a sum";
+  const bool pools = request.problem.pool() && !request.problem.pool()->is_gradient;
+  const int most_sharers = pools ? 256 : 32;
+  if (const int sharers = request.pin.get("sharers", 1);
+      !std::has_single_bit(unsigned(sharers)) || sharers > most_sharers)
+    return fmt::format("sharers is a power of two up to {}; got {}", most_sharers, sharers);
+  if (!pools && request.problem.kind() != Kind::wgrad && request.pin.get("split", 1) != 1)
+    return "it cannot split a sum";
   return std::nullopt;
 }
 

@@ -1,145 +1,160 @@
-#include "abi/pool.hpp"
+// The ways to pool: in one pass; with each window's cells in slices, which a second pass joins; or, where windows
+// overlap, one axis at a time.
+#include "families/direct/pool.hpp"
 
 #include "families/direct/direct.hpp"
-#include "lowering/views.hpp"
-#include "plan/costs.hpp"
-#include "plan/spelling.hpp"
 #include "plan/strategies.hpp"
 #include "problem/operands.hpp"
-#include "problem/types.hpp"
+#include "rewrites/split.hpp"
 
 namespace ws {
 namespace pool {
 namespace {
 
-constexpr i64 kLargestUnrolledWindow = 27;
-
 struct Option {
-  Config config;
-  int alignment = 1;
+  int alignment = 1, sharers = 1, slices = 1;
+  int axes = 1;  ///< that have a pass each
   Estimate estimate;
 };
 
-/// The most channels that both tensors let a thread move in one access.
-int widest_vector(const Problem& problem) {
-  Alignment elements(16 / bytes_of(problem.dtype));
-  elements.add(problem.pool()->c);
-  for (const Operand& operand : all_operands(problem)) {
-    elements.add(operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1);
-    for (int axis = 0; axis < 4; ++axis)
-      if (operand.extents[axis] > 1) elements.add(operand.steps[axis]);
+/// What passes hand on. A maximum of floating-point values is one of them, and -infinity for an empty window.
+Type partial_type(const Problem& p) {
+  if (!p.pool()->maximum) return accumulator_type(p.dtype);
+  return bytes_of(p.dtype) == 1 ? Type::f32 : storage_of(p.dtype);
+}
+
+Problem into_workspace(Problem part, const Problem& whole) {
+  part.out = partial_type(whole);
+  part.strides.erase("y");
+  return part;
+}
+
+int window_axes(const Pool& op) {
+  return int(std::ranges::count_if(op.axes, [](const WindowAxis& a) { return a.window > 1; }));
+}
+
+/// The first pass also takes the axes whose window is one cell.
+std::vector<PoolPass> passes_by_axis(const Problem& whole, const Option& option) {
+  const Pool& op = *whole.pool();
+  std::vector<PoolPass> passes;
+  for (int own = 0; own < 3; ++own) {
+    if (op.axes[own].window == 1) continue;
+    Problem part = whole;
+    for (int axis = 0; axis < 3; ++axis) {
+      const bool is_plain = op.axes[axis].window == 1;
+      if (axis == own || (is_plain && passes.empty())) continue;
+      part.window()->axes[axis] = {.size = axis < own || is_plain ? op.outputs(axis) : op.axes[axis].size};
+    }
+    if (!passes.empty()) {
+      part.dtype = partial_type(whole);
+      part.strides.erase("x");
+    }
+    const bool is_last = std::ssize(passes) + 1 == option.axes;
+    passes.emplace_back(is_last ? part : into_workspace(part, whole), option.alignment, option.sharers, is_last);
   }
-  return elements.elements(1);
+  return passes;
 }
 
-/// The elements from one cell of a window to the next, if that is always the same and no window leaves the image.
-std::optional<i64> cell_step(const Problem& problem) {
-  const Pool& op = *problem.pool();
-  const Operand image = all_operands(problem).front();
-  Coordinates cells;
-  for (int axis = 0; axis < 3; ++axis) {
-    const WindowAxis& a = op.axes[axis];
-    if (a.before != 0 || (op.outputs(axis) - 1) * a.stride + a.reach() > a.size + std::min(a.after, 0L))
-      return std::nullopt;
-    cells.extents[1 + axis] = a.window, cells.strides[1 + axis] = a.window > 1 ? a.dilation * image.steps[1 + axis] : 0;
+std::vector<PoolPass> passes_of(const Problem& p, const Option& option) {
+  if (option.axes > 1) return passes_by_axis(p, option);
+  if (option.slices == 1) return {{p, option.alignment, option.sharers, true}};
+  return {{into_workspace(p, p), option.alignment, option.sharers, false, option.slices},
+          PoolPass::joining(p, partial_type(p), option.alignment, option.slices)};
+}
+
+Refusal refuse(const Request& request, const Option& option, std::span<const PoolPass> passes) {
+  const Problem& p = request.problem;
+  const PoolPass& first = passes[0];
+  if (double(first.blocks()) * option.slices > kMaxIndex) return "it would take more blocks than a launch can hold";
+  if (passes.size() == 1) return std::nullopt;
+  if (ceil_div(first.cells(), ceil_div<i64>(first.cells(), option.slices)) != option.slices)
+    return fmt::format("split={} would leave a slice of a window's {} accesses empty", option.slices, first.cells());
+  if (is_integer(p.dtype) && !p.pool()->maximum && p.terms() > INT32_MAX / 255)
+    return fmt::format("a sum of {} cells could overflow s32 between passes", p.terms());
+  size_t needed = 0;
+  for (const PoolPass& pass : passes.first(passes.size() - 1))
+    needed += round_up(pass.result_bytes(), RecipeBuilder::kAlignment);
+  if (const size_t cap = std::min(request.max_workspace, modest_workspace(bytes_moved(p))); needed > cap)
+    return fmt::format("its {} passes need {} bytes of workspace, over the cap of {}", passes.size(), needed, cap);
+  return std::nullopt;
+}
+
+/// Counts that give each multiprocessor a few blocks, while each thread still has a batch of loads.
+std::vector<int> slice_counts(const Request& request, const Option& option) {
+  constexpr i64 kLeastLoads = 8;
+  const PoolPass whole(request.problem, option.alignment, option.sharers, true);
+  std::vector<int> counts{1};
+  for (const i64 share : {2, 4, 8}) {
+    const i64 slices = std::min(share * request.target.multiprocessors / whole.blocks(),
+                                whole.cells() / (kLeastLoads * option.sharers));
+    if (slices > counts.back()) counts.push_back(int(ceil_div(whole.cells(), ceil_div(whole.cells(), slices))));
   }
-  return cells.single_stride();
+  return counts;
 }
 
-i64 threads_for(const Problem& problem, const Config& config) {
-  return problem.pool()->output_pixels() * (problem.pool()->c / config.vector) * config.sharers;
-}
-
-KernelSource source_of(const Config& c) {
-  const std::string config = fmt::format(
-      ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {}, .even = {},\n"
-      "    .vector = {}, .sharers = {}, .window = {{{}, {}, {}}}, .wide_accumulators = {}",
-      spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.even, c.vector, c.sharers,
-      c.window[0], c.window[1], c.window[2], c.wide_accumulators);
-  return KernelText{.entry = fmt::format("{}pool_{}", c.maximum ? "max" : "avg", name_of(c.input)),
-                    .includes = {"pool.cuh"},
-                    .space = "pool",
-                    .config = config,
-                    .threads = kThreads}
-      .source();
-}
-
-template <class Real>
-Pass make_pass(const Problem& problem, const Config& config) {
-  const Pool& op = *problem.pool();
-  const std::vector<Operand> operands = all_operands(problem);
-  PassBuilder<Arguments<Real>> pass;
-  auto& args = pass.arguments;
-  pass.bind(args.x, kFirst);
-  pass.bind(args.y, kOut);
-  for (int axis = 0; axis < 5; ++axis) {
-    args.x_strides[axis] = operands.front().steps[axis] * bytes_of(config.input);
-    args.y_strides[axis] = operands.back().steps[axis] * bytes_of(config.out);
+/// A name gives sharers, and leaves out a split or a count of passes that is 1.
+std::vector<Option> options_for(const Request& request) {
+  const Problem& p = request.problem;
+  const Pool& op = *p.pool();
+  const Pin& pin = request.pin;
+  const int alignment = pin.get("alignment", 16 / bytes_of(p.dtype));
+  const bool is_free = !pin.has("sharers") && !pin.has("split") && !pin.has("passes");
+  std::vector<Option> options;
+  // A block's sharers read runs of 64 bytes, of channels or of cells.
+  const int in_block = op.channels_last && op.c > alignment ? 64 : 256;
+  std::vector<int> usual{1, 4, 8, 16, 32};
+  if (p.terms() >= 4L * in_block) usual.push_back(in_block);
+  for (const int sharers :
+       pin.choices("sharers", is_small_window(p) || pin.get("passes", 1) > 1 ? std::vector{1} : usual)) {
+    Option option{alignment, sharers, 1, pin.get("passes", 1)};
+    for (const int slices :
+         pin.choices("split", is_free && sharers > 32 ? slice_counts(request, option) : std::vector{1})) {
+      option.slices = slices;
+      options.push_back(option);
+    }
   }
-  for (int axis = 0; axis < 3; ++axis) {
-    const WindowAxis& a = op.axes[axis];
-    args.axes[axis] = {.outputs = Divisor::of(op.outputs(axis)),
-                       .window = Divisor::of(a.window),
-                       .stride = int(a.stride),
-                       .dilation = int(a.dilation),
-                       .origin = int(-a.before),
-                       .limit = int(std::max(a.size + std::min(a.after, 0L), 0L)),
-                       .padded_end = int(a.size + a.after)};
-  }
-  const i64 threads = threads_for(problem, config);
-  args.count = threads / config.sharers;
-  args.cell_stride = cell_step(problem).value_or(0) * bytes_of(config.input);
-  args.channels = Divisor::of(op.c / config.vector);
-  args.alpha = Real(problem.alpha);
-  return pass.finish(source_of(config), {ceil_div<i64>(threads, kThreads), kThreads});
-}
-
-double estimate_us(const Problem& problem, const Config& config, const Target& target) {
-  const Costs& fit = costs_for(target);
-  const double waves = double(threads_for(problem, config)) / (1024.0 * target.multiprocessors);
-  const auto loads = double(ceil_div<i64>(problem.terms(), config.sharers));
-  const double clocks = std::max(waves * 8 * (fit["pool.output_instructions"] + loads * (10 + 2 * config.vector)),
-                                 fit["pool.latency_clocks"] * (1 + loads / 8));
-  return fit["pool.launch_us"] + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem)) +
-         1e-4 * clocks / target.clock_ghz;
+  const bool overlaps = std::ranges::any_of(op.axes, [](const WindowAxis& a) { return a.window > a.stride; });
+  if (is_free && overlaps && window_axes(op) > 1 && p.terms() > 9 && op.output_pixels() > op.n)
+    options.push_back({alignment, 1, 1, window_axes(op)});
+  return options;
 }
 
 Found<Option> search(const Request& request) {
   if (Refusal refusal = refuse_direct(request)) return {.refusals = {*refusal}};
   const Problem& p = request.problem;
   const Pool& op = *p.pool();
-  const int alignment = request.pin.get("alignment", 16 / bytes_of(p.dtype));
-  const bool small = p.terms() <= kLargestUnrolledWindow, even = cell_step(p).has_value();
-  const Extents extents{double(op.output_pixels()), double(op.c), double(op.taps())};
+  if (const int axes = request.pin.get("passes", 1);
+      axes > 1 && (axes != window_axes(op) || request.pin.get("split", 1) > 1))
+    return {.refusals = {
+                fmt::format("passes is 1, or with split=1 the count of the window's axes: {} here", window_axes(op))}};
   std::vector<Option> options;
-  for (const int sharers : request.pin.choices("sharers", small ? std::vector{1} : std::vector{1, 4, 8, 16, 32})) {
-    Config config{.input = storage_of(p.dtype),
-                  .out = p.out,
-                  .maximum = op.maximum,
-                  .zero_border = op.zero_border,
-                  .channels_last = op.channels_last,
-                  .vector = std::min(alignment, widest_vector(p)),
-                  .sharers = sharers};
-    config.wide = threads_for(p, config) / sharers > kMaxIndex;
-    config.wide_accumulators = is_integer(p.dtype) && !op.maximum && p.terms() > INT32_MAX / 255;
-    const bool unrolled = small && sharers == 1;
-    config.even = even && !unrolled;
-    for (int axis = 0; axis < 3 && unrolled; ++axis) config.window[axis] = int(op.axes[axis].window);
-    options.push_back({config, alignment, {estimate_us(p, config, request.target), extents}});
+  Refusal refusal;
+  for (Option option : options_for(request)) {
+    const std::vector<PoolPass> passes = passes_of(p, option);
+    if ((refusal = refuse(request, option, passes))) continue;
+    option.estimate.extents = {double(op.output_pixels()), double(op.c), double(op.taps())};
+    for (const PoolPass& pass : passes) option.estimate.us += pass.estimate_us(request.target);
+    options.push_back(option);
   }
-  keep_cheapest(options, 4, 4);
+  if (options.empty()) return {.refusals = {refusal.value()}};
+  keep_cheapest(options, 5, 4);
   return {std::move(options)};
 }
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
-  const auto make = request.problem.dtype == Type::f64 ? make_pass<double> : make_pass<float>;
-  builder.add_main(make(request.problem, option.config));
+  Ref from = kFirst;
+  for (const PoolPass& pass : passes_of(request.problem, option)) {
+    const Ref to = pass.config().is_last ? Ref(kOut) : builder.buffer(pass.result_bytes());
+    builder.add_main(pass.make(request.problem, from, to));
+    from = to;
+  }
 }
 
 std::vector<Family<Option>::Field> fields() {
   return {{"alignment", [](const Option& o) { return KnobValue{o.alignment}; }},
-          {"sharers", [](const Option& o) { return KnobValue{o.config.sharers}; }},
-          {"split", [](const Option& /*o*/) { return KnobValue(); }}};
+          {"sharers", [](const Option& o) { return KnobValue{o.sharers}; }},
+          {"split", [](const Option& o) { return KnobValue::only_if(o.slices > 1, {o.slices}); }},
+          {"passes", [](const Option& o) { return KnobValue::only_if(o.axes > 1, {o.axes}); }}};
 }
 
 }  // namespace

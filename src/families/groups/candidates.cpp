@@ -11,18 +11,6 @@ namespace ws {
 namespace groups {
 namespace {
 
-/// A patch is several rows high, so a batch of sequences is taken as the rows of one image.
-ImplicitGemm with_images_as_rows(ImplicitGemm gemm) {
-  for (const ConvAxis& s : std::span(gemm.axes).first(2))
-    if (s.size != 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0) return gemm;
-  const i64 images = std::exchange(gemm.a.outer.extents[0], 1);
-  gemm.axes[1] = {.size = images, .outputs = images, .pixel_stride = gemm.image_stride};
-  for (EpilogueTensor& tensor : gemm.tensors)
-    std::swap(tensor.rows.extents[0], tensor.rows.extents[2]),
-        std::swap(tensor.rows.strides[0], tensor.rows.strides[2]);
-  return gemm;
-}
-
 ImplicitGemm lower(const Problem& problem, bool tma) {
   ImplicitGemm gemm = with_groups_as_columns(lower_to_gemm(problem));
   if (tma) gemm = with_broadcasts_as_vectors(std::move(gemm), false);
@@ -31,14 +19,9 @@ ImplicitGemm lower(const Problem& problem, bool tma) {
 
 /// The fields that the product dictates.
 Config config_for(const ImplicitGemm& gemm, bool tma) {
-  Config c{.input = gemm.input,
-           .tma = tma,
-           .group = int(gemm.taps().extents[3]),
-           .result = form_of_result(gemm, tma ? 1 : 8)};
-  for (int axis = 0; axis < 3; ++axis) {
-    const ConvAxis& s = gemm.axes[axis];
-    c.window[axis] = int(s.taps), c.stride[axis] = axis == 0 ? 1 : int(s.stride), c.dilation[axis] = int(s.dilation);
-  }
+  Config c = window_config(gemm);
+  c.tma = tma;
+  c.result = form_of_result(gemm, tma ? 1 : 8);
   for (const EpilogueTensor& tensor : gemm.tensors)
     if (tensor.per == Per::image && tensor.rows.extents[0] == 1) c.images_as_rows = true;
   const GemmOperand& b = gemm.b;
@@ -136,11 +119,43 @@ Found<Option> search(const Request& request) {
 }
 
 }  // namespace
+
+ImplicitGemm with_images_as_rows(ImplicitGemm gemm) {
+  for (const ConvAxis& s : std::span(gemm.axes).first(2))
+    if (s.size != 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0) return gemm;
+  const auto move_images = [](Coordinates& pixels) {
+    std::swap(pixels.extents[0], pixels.extents[2]);
+    std::swap(pixels.strides[0], pixels.strides[2]);
+  };
+  const i64 images = gemm.pixels().extents[0];
+  gemm.axes[1] = {.size = images, .outputs = images, .pixel_stride = gemm.image_stride};
+  if (gemm.pixels_are_rows) {
+    move_images(gemm.a.outer);
+    for (EpilogueTensor& tensor : gemm.tensors) move_images(tensor.rows);
+  } else {
+    move_images(gemm.a.depth);
+    move_images(gemm.b.depth);
+  }
+  return gemm;
+}
+
+Config window_config(const ImplicitGemm& gemm) {
+  Config c{.input = gemm.input, .group = int(gemm.taps().extents[3])};
+  for (int axis = 0; axis < 3; ++axis) {
+    const ConvAxis& s = gemm.axes[axis];
+    c.window[axis] = int(s.taps);
+    c.stride[axis] = axis == 0 ? 1 : int(s.stride);
+    c.dilation[axis] = int(s.dilation);
+  }
+  return c;
+}
+
 }  // namespace groups
 
 const KernelFamily& groups_family() {
   static const auto& family =
-      *new Family<groups::Option>("groups", groups::fields(false), groups::search<false>, groups::emit);
+      *new Family<groups::Option>("groups", groups::fields(false), groups::search<false>, groups::emit,
+                                  [](const Problem& p) { return p.kind() != Kind::wgrad; });
   return family;
 }
 

@@ -23,6 +23,14 @@ struct Tiling {
   Tiling(const ImplicitGemm& gemm, const Option& option, const Target& target);
 };
 
+/// A patch is several rows high, so a batch of sequences is taken as the rows of one image.
+ImplicitGemm with_images_as_rows(ImplicitGemm gemm);
+/// Sets the fields that the window dictates.
+Config window_config(const ImplicitGemm& gemm);
+std::string spell_fields(const Config& c);
+
+/// The rules on types, channels and windows, which the filter's gradient has too.
+Refusal refuse_groups(const Request& request, i64 widest_group);
 Refusal refuse_problem(const Request& request, bool tma);
 Refusal refuse_gemm(const ImplicitGemm& gemm, bool tma);
 Refusal refuse(const ImplicitGemm& gemm, const Option& option, const Request& request);

@@ -18,20 +18,13 @@ using AllTmaArguments = TmaArguments<kMostMaps>;
 
 KernelSource source_of(const Config& c, const Target& target) {
   const char* family = c.tma ? "groups_tma" : "groups";
-  return KernelText{
-      .entry = fmt::format("{}_{}_{}x{}x{}", family, name_of(c.input), c.patch_h, c.patch_w, c.tile_n),
-      .includes = {fmt::format("{}.cuh", family)},
-      .space = "groups",
-      .config = fmt::format(
-          ".input = {}, .tma = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
-          "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {}, .packed_filters = {},\n"
-          "    .result = {}, .images_as_rows = {}, .moments = {}, .measure = {}",
-          spell(c.input), c.tma, c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
-          fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result),
-          c.images_as_rows, c.moments, spell(c.measure)),
-      .kernel = c.tma ? "TmaKernel<kConfig>" : "Kernel<kConfig>",
-      .threads = Layout(c).threads,
-      .resident = std::max(register_room(c, target), 1)}
+  return KernelText{.entry = fmt::format("{}_{}_{}x{}x{}", family, name_of(c.input), c.patch_h, c.patch_w, c.tile_n),
+                    .includes = {fmt::format("{}.cuh", family)},
+                    .space = "groups",
+                    .config = spell_fields(c),
+                    .kernel = c.tma ? "TmaKernel<kConfig>" : "Kernel<kConfig>",
+                    .threads = Layout(c).threads,
+                    .resident = std::max(register_room(c, target), 1)}
       .source();
 }
 
@@ -69,6 +62,16 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
 }
 
 }  // namespace
+
+std::string spell_fields(const Config& c) {
+  return fmt::format(
+      ".input = {}, .tma = {}, .group = {}, .patch_h = {}, .patch_w = {}, .tile_n = {}, .warps_m = {},\n"
+      "    .window = {{{}}}, .stride = {{{}}}, .dilation = {{{}}}, .filter_vector = {}, .packed_filters = {},\n"
+      "    .result = {}, .images_as_rows = {}, .moments = {}, .measure = {}",
+      spell(c.input), c.tma, c.group, c.patch_h, c.patch_w, c.tile_n, c.warps_m, fmt::join(c.window, ", "),
+      fmt::join(c.stride, ", "), fmt::join(c.dilation, ", "), c.filter_vector, c.packed_filters, spell(c.result),
+      c.images_as_rows, c.moments, spell(c.measure));
+}
 
 Tiling::Tiling(const ImplicitGemm& gemm, const Option& option, const Target& target)
     : patches(patch_count(gemm, option.config.patch_h, option.config.patch_w)),

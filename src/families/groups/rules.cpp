@@ -51,17 +51,15 @@ Refusal refuse_moments(const ImplicitGemm& gemm, const Option& option, const Req
 
 }  // namespace
 
-Refusal refuse_problem(const Request& request, bool tma) {
+Refusal refuse_groups(const Request& request, i64 widest_group) {
   const Problem& p = request.problem;
-  if (Refusal refusal = refuse_sliding(request)) return refusal;
   if (request.target.sm < 80) return fmt::format("cp.async needs sm_80; this GPU is sm_{}", request.target.sm);
-  if (tma && request.target.sm != 90) return fmt::format("is for sm_90; this GPU is sm_{}", request.target.sm);
   if (!is_half(p.dtype)) return fmt::format("takes f16 and bf16; got {}", name_of(p.dtype));
   const Conv& conv = *p.conv();
-  if (conv.c != conv.k || conv.c % 8 != 0 || conv.c / conv.groups > kWidestGroup ||
+  if (conv.c != conv.k || conv.c % 8 != 0 || conv.c / conv.groups > widest_group ||
       !std::has_single_bit(u64(conv.c / conv.groups)))
-    return fmt::format("takes c = k, a multiple of 8, in groups of 1, 2, 4, 8, 16 or 32; got c={} k={} groups={}",
-                       conv.c, conv.k, conv.groups);
+    return fmt::format("takes c = k, a multiple of 8, in groups of a power of two up to {}; got c={} k={} groups={}",
+                       widest_group, conv.c, conv.k, conv.groups);
   // The walk down a window is unrolled, and the walk across it is not.
   for (const WindowAxis& axis : conv.axes)
     if (std::max(axis.stride, axis.dilation) > kLongestStep ||
@@ -70,8 +68,17 @@ Refusal refuse_problem(const Request& request, bool tma) {
                          kWidestWindow, axis.stride, axis.reach());
   if (request.pin.get("tile", 16, 2) != 16 || request.pin.get("warps", 1, 2) != 1)
     return "a tile's k is one instruction's 16, and warps do not divide it";
-  if (request.pin.has("moments") && !p.ends_in_moments()) return "the field moments is for the step of that name";
-  if (tma && !is_half(p.out)) return fmt::format("writes f16 and bf16; got {}", name_of(p.out));
+  return std::nullopt;
+}
+
+Refusal refuse_problem(const Request& request, bool tma) {
+  if (Refusal refusal = refuse_sliding(request)) return refusal;
+  if (tma && request.target.sm != 90) return fmt::format("is for sm_90; this GPU is sm_{}", request.target.sm);
+  if (Refusal refusal = refuse_groups(request, kWidestGroup)) return refusal;
+  if (request.pin.has("moments") && !request.problem.ends_in_moments())
+    return "the field moments is for the step of that name";
+  if (const Type out = request.problem.out; tma && !is_half(out))
+    return fmt::format("writes f16 and bf16; got {}", name_of(out));
   return std::nullopt;
 }
 

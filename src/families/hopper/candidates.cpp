@@ -44,7 +44,7 @@ std::vector<Shape> swapped_shapes(const ImplicitGemm& gemm) {
   std::vector widths{fitted};
   for (const int width : {192, 128, 64})
     if (width < fitted && 4 * width >= fitted) widths.push_back(width);
-  return {{64, 4, 1, 1, widths},  {64, 4, 2, 1, widths},  {64, 4, 1, 2, widths},   {128, 8, 1, 1, widths},
+  return {{64, 4, 1, 1, widths},  {64, 4, 2, 1, widths},  {64, 4, 1, 2, widths},  {128, 8, 1, 1, widths},
           {128, 8, 1, 2, widths}, {256, 8, 1, 1, widths}, {192, 12, 1, 1, widths}};
 }
 
@@ -58,7 +58,8 @@ Refusal refuse_problem(const Request& request) {
   if (request.pin.has("moments") && !p.ends_in_moments()) return "the field moments is for the step of that name";
   if (p.ends_in_moments() && request.pin.has("abreast")) return "moments=fused has no grouped launch";
   if (p.terms() == 0) return "the sums are empty";
-  if (request.pin.has("swap") && (!p.gemm() || p.ends_in_moments() || request.pin.get("swap", 1) != 1)) return "swap is 1, and for a gemm without moments=fused";
+  if (request.pin.has("swap") && (!p.gemm() || p.ends_in_moments() || request.pin.get("swap", 1) != 1))
+    return "swap is 1, and for a gemm without moments=fused";
   if (request.pin.get("warps", 1, 1) != 1 || request.pin.get("warps", 1, 2) != 1)
     return "its warps lie along m alone: 4x1x1, 8x1x1 or 12x1x1";
   return std::nullopt;
@@ -70,12 +71,14 @@ class Search {
   Search(const Request& request, const ImplicitGemm& gemm, std::vector<Option>& options)
       : request_(request), pin_(request.pin), gemm_(gemm), options_(options) {}
 
-  /// Adds the loader's options, or says why it has none.
-  Refusal run(Load load) {
+  /// Adds the loader's options, or says why it has none. `spare_sums` is why it has sums that the result lacks.
+  Refusal run(Load load, int panel, const Refusal& spare_sums) {
     if (load != Load::halo && pin_.has("patch")) return "only the halo loader has a patch";
-    second_pass_reason_ = refuse_tensors(gemm_, load);
+    has_spare_sums_ = spare_sums.has_value();
+    second_pass_reason_ = has_spare_sums_ ? spare_sums : refuse_tensors(gemm_, load);
     const size_t before = options_.size();
     Config config = config_for(gemm_, load);
+    config.panel = panel;
     config.grouped_launch = pin_.has("abreast");
     config.moments = request_.problem.ends_in_moments();
     config.measure = request_.problem.measure();
@@ -85,7 +88,7 @@ class Search {
       config.warps = pin_.get("warps", shape.warps);
       config.consumer_groups = pin_.get("teams", shape.consumer_groups);
       config.resident = pin_.get("resident", shape.resident);
-      for (const int width : pin_.choices("tile", shape.widths, 1)) {
+      for (const int width : pin_.choices("tile", widths_of(shape), 1)) {
         config.tile_n = width;
         if (seen.insert({config.tile_m, width, config.warps, config.consumer_groups, config.resident}).second)
           try_tile(config);
@@ -102,12 +105,24 @@ class Search {
     return true;
   }
 
+  /// One wave of very long sums takes as long as its tiles are wide. So it may also have the narrowest that fit in a
+  /// wave, though a width that is no multiple of 32 is slow to store.
+  std::vector<int> widths_of(const Shape& shape) const {
+    constexpr i64 kLongSumBytes = 12 << 10;
+    std::vector<int> widths = shape.widths;
+    const i64 across = request_.target.multiprocessors / (gemm_.batch * ceil_div<i64>(gemm_.m, shape.tile_m));
+    if (shape.warps != 8 || across == 0 || gemm_.k * bytes_of(gemm_.input) < kLongSumBytes) return widths;
+    const i64 fitted = round_up(ceil_div(gemm_.n, across), 16L);
+    if (fitted > 128 && fitted < widths[0] && fitted % 32 != 0) widths.push_back(int(fitted));
+    return widths;
+  }
+
   /// Narrower rows, where 128 bytes would be largely zeros.
   std::vector<int> depths(Load load) const {
     if (gemm_.quantised) return quantised_depths(gemm_);
     const i64 channels = channels_of(gemm_, load);
     const int whole = 128 / bytes_of(gemm_.input), half = whole / 2;
-    if (gemm_.groups > 1) return {int(std::min<i64>(channels & -channels, whole))};
+    if (gemm_.groups > 1 && load != Load::wgrad) return {int(std::min<i64>(channels & -channels, whole))};
     if (channels <= half) return {channels <= half / 2 ? half / 2 : half};
     if (channels < 4L * whole && (channels - 1) % whole < half) return {whole, half};
     return {whole};
@@ -154,7 +169,10 @@ class Search {
         const std::vector<int> splits = config.load == Load::halo ? pin_.choices("split", {1})
                                                                   : split_choices(request_, gemm_, tiling.blocks,
                                                                                   tiling.steps, config.tile_k, {1, 2});
-        for (const int slices : splits) try_split({config, band_height(config, tiling), slices}, tiling);
+        if (!pin_.has("stream"))
+          for (const int slices : splits) try_split({config, band_height(config, tiling), slices}, tiling);
+        // A name without the knob must not come to mean a kernel with it.
+        if (pin_.has("stream") || !pin_.has("split")) try_stream_k({config, band_height(config, tiling)}, tiling);
       }
     }
   }
@@ -180,6 +198,24 @@ class Search {
                                    : int(std::bit_floor(unsigned(1.2 * square) | 1U)));
   }
 
+  void try_stream_k(Option option, const Tiling& tiling) {
+    Config& config = option.config;
+    config.stream_k = true;
+    option.slices = pin_.get("split", int(StreamK::slices_for(tiling, config, request_.target)));
+    if (option.slices < 2 || config.load == Load::halo || config.grouped_launch || gemm_.wide ||
+        pin_.get("stream", 1) != 1) {
+      if (pin_.has("stream"))
+        refused(3, "stream=1 needs split=2 or more, no halo or abreast, and sums that s32 can hold");
+      return;
+    }
+    // Unasked, it is offered only where it spares many k-blocks of the even split that fits in a wave.
+    constexpr i64 kWorthwhileSteps = 16;
+    const StreamK stream(tiling, config, option.slices, request_.target);
+    const bool is_uneven = stream.long_steps > ceil_div<i64>(tiling.steps, option.slices);
+    if (pin_.has("stream") || (is_uneven && tiling.steps / (option.slices - 1) - stream.long_steps >= kWorthwhileSteps))
+      try_split(option, tiling);
+  }
+
   void try_split(Option option, const Tiling& tiling) {
     Config& config = option.config;
     if (option.slices > 1 && config.load == Load::halo) {
@@ -187,7 +223,7 @@ class Search {
       return;
     }
     option.ragged = option.slices == 1 && second_pass_reason_;
-    const bool direct = option.ragged && config.load != Load::halo && config.chain.out != Type::f64;
+    const bool direct = option.ragged && !has_spare_sums_ && config.load != Load::halo && config.chain.out != Type::f64;
     const int usual = option.slices > 1 || option.ragged ? 2 : 1;
     for (const int passes : pin_.choices("passes", direct ? std::vector{1, 2} : std::vector{usual})) {
       if (pin_.has("passes") && !(option.ragged && (passes == 2 || (passes == 1 && direct))))
@@ -245,32 +281,60 @@ class Search {
   const ImplicitGemm& gemm_;
   std::vector<Option>& options_;
   Refusal second_pass_reason_, refusal_;
+  bool has_spare_sums_ = false;
   int refusal_depth_ = 0;
 };
+
+/// Keeps the best few, with the time of the packing that they share.
+void add_options(std::vector<Option> options, double packing_us, const Extents& extents, std::vector<Option>& all) {
+  keep_cheapest(options, kMostCandidates, kSlowestCandidate);
+  for (Option& option : options) {
+    option.estimate = {option.estimate.us + packing_us, extents};
+    all.push_back(option);
+  }
+}
+
+Refusal search_wgrad(const Request& request, const ImplicitGemm& gemm, std::vector<Option>& all) {
+  const size_t before = all.size();
+  Refusal refusal;
+  for (const int panel : request.pin.choices("panel", WgradProduct::panels_for(gemm))) {
+    if (panel != 16 && panel != 32 && panel != 64) return fmt::format("a panel has 16, 32 or 64 rows; got {}", panel);
+    const WgradProduct product(gemm, panel);
+    const ImplicitGemm padded = product.padded(product.packing().gemm());
+    if (padded.m > kMaxSize) return fmt::format("with whole panels it has {} rows, over the limit", padded.m);
+    std::vector<Option> options;
+    refusal = Search(request, padded, options).run(Load::wgrad, panel, product.refuse_one_pass());
+    for (Option& option : options) option.names_panel = request.pin.has("panel") || gemm.taps().extents[3] % 64 != 0;
+    add_options(std::move(options), product.packing().cost_us(request.target), extents_of(padded), all);
+  }
+  return all.size() > before ? std::nullopt : refusal;
+}
 
 /// Adds a loader's options, or says why it has none.
 Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load load, std::vector<Option>& all) {
   if (request.problem.gemm() && load != Load::matrix) return "it loads images, not matrices";
   const ImplicitGemm seen = seen_by(load, gemm);
   if (Refusal refusal = refuse_loader(load == Load::matrix ? seen : gemm, load)) return refusal;
+  if (load == Load::wgrad) return search_wgrad(request, gemm, all);
+  if (request.pin.has("panel")) return "only the wgrad loader has panels";
+  // Which batches of images such groups can take depends on their count.
+  if (load != Load::matrix && !has_whole_groups(gemm) &&
+      (request.problem.ends_in_moments() || request.problem.invariant))
+    return "moments=fused and invariant=1 need groups that fill whole tiles";
   if (Refusal refusal = request.problem.ends_in_moments() ? refuse_moments(gemm, load) : std::nullopt) return refusal;
   if (Refusal refusal = refuse_product(seen)) return refusal;
   Packing packing = pack_for(seen, load, true);
   std::vector<Option> options;
-  Refusal unmet = Search(request, packing.gemm(), options).run(load);
+  Refusal unmet = Search(request, packing.gemm(), options).run(load, Config().panel, std::nullopt);
   if (unmet && packing.gemm().resample == Resample::repeat) {
     // A patch that is upsampled as it loads is wider, and pinned stages may leave no room for that.
     packing = pack_for(seen, load, false);
-    unmet = Search(request, packing.gemm(), options).run(load);
+    unmet = Search(request, packing.gemm(), options).run(load, Config().panel, std::nullopt);
   }
   if (unmet) return unmet;
-  keep_cheapest(options, kMostCandidates, kSlowestCandidate);
   Extents extents = extents_of(seen);
   if (!has_plain_sum(load)) extents.taps = double(request.problem.conv()->taps());
-  for (Option& option : options) {
-    option.estimate = {option.estimate.us + packing.cost_us(request.target), extents};
-    all.push_back(option);
-  }
+  add_options(std::move(options), packing.cost_us(request.target), extents, all);
   return std::nullopt;
 }
 
@@ -284,7 +348,9 @@ Found<Option> search_loaders(const Request& request, const ImplicitGemm& gemm) {
     if (Refusal refusal = search_loader(request, gemm, Load(load), found.options))
       found.refusals.push_back(fmt::format("load={}: {}", kLoaderNames[load], *refusal));
   }
-  keep_cheapest(found.options, gemm.swapped && !gemm.has_narrow_weights() && !request.pin.has("swap") ? kMostSwapped : kMostCandidates, kSlowestCandidate);
+  keep_cheapest(found.options,
+                gemm.swapped && !gemm.has_narrow_weights() && !request.pin.has("swap") ? kMostSwapped : kMostCandidates,
+                kSlowestCandidate);
   return found;
 }
 
@@ -313,6 +379,7 @@ std::vector<Family<Option>::Field> fields() {
              const Config& c = o.config;
              return c.load == Load::halo ? V{c.tile_m / c.patch_w, c.patch_w} : V();
            }},
+          {"panel", [](const Option& o) { return V::only_if(o.names_panel, {o.config.panel}); }},
           {"warps",
            [](const Option& o) {
              return V{o.config.warps, 1, 1};
@@ -327,6 +394,7 @@ std::vector<Family<Option>::Field> fields() {
           {"resident", [](const Option& o) { return V{o.config.resident}; }},
           {"swizzle", [](const Option& o) { return V{o.swizzle}; }},
           {"split", [](const Option& o) { return V{o.slices}; }},
+          {"stream", [](const Option& o) { return V::only_if(o.config.stream_k, {1}); }},
           {"passes", [](const Option& o) { return V::only_if(o.ragged, {o.two_passes ? 2 : 1}); }},
           {"abreast", [](const Option& o) { return V::only_if(o.config.grouped_launch, {1}); }},
           {"moments", [](const Option& o) { return V::only_if(o.config.moments, {1}); }}};

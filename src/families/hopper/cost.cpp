@@ -1,5 +1,6 @@
 // The analytic cost. Times are in a multiprocessor's clocks until the last lines.
 #include <cmath>
+#include <numeric>
 
 #include "families/hopper/hopper.hpp"
 #include "plan/costs.hpp"
@@ -16,6 +17,25 @@ bool straddles_sectors(const GemmOperand& f) {
   return std::max(f.outer.nearest_stride(), f.depth.nearest_stride()) % 32 != 0;
 }
 
+/// For each row of a box, TMA makes a request for each line that it touches, and about one more to fill its end with
+/// zeros. The boxes cut up runs of `run` bytes, which start `pitch` apart.
+double requests_per_row(i64 run, i64 pitch, int row_bytes) {
+  const auto boxes = double(ceil_div<i64>(run, row_bytes));
+  const double bytes = double(run) / boxes, alignment = double(std::gcd<i64>(pitch, row_bytes));
+  return 1 + std::max(bytes - alignment, 0.0) / 128 + (run % row_bytes == 0 ? 0 : 1.3 / boxes);
+}
+
+/// In a k-block. They, rather than its bytes, limit panels and groups that are narrow or ragged.
+double tma_requests(const ImplicitGemm& gemm, const Config& c, double a_bytes) {
+  const Layout layout(c);
+  const int element = bytes_of(c.input);
+  const i64 channels = gemm.taps().extents[3] * element;
+  const i64 b_run = c.b_along_n ? gemm.n * element : channels_of(gemm, c.load) * element;
+  return a_bytes / layout.a_row / c.cluster_n *
+             requests_per_row(channels, gemm.batch > 1 ? channels : gemm.axes[2].pixel_stride, layout.a_row) +
+         double(layout.b_bytes) / layout.b_row / c.cluster_m * requests_per_row(b_run, b_run, layout.b_row);
+}
+
 }  // namespace
 
 double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target) {
@@ -23,19 +43,27 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const Config& c = option.config;
   const Layout layout(c);
   const Tiling tiling(gemm, c);
-  const i64 blocks = tiling.blocks * option.slices;
-  const auto steps = double(ceil_div<i64>(tiling.steps, option.slices));
+  i64 blocks = tiling.blocks * option.slices;
+  auto steps = double(ceil_div<i64>(tiling.steps, option.slices));
+  if (const i64 size = c.cluster_m * c.cluster_n; c.stream_k) {
+    const StreamK stream(tiling, c, option.slices, target);
+    if (stream.clusters * size > blocks - tiling.blocks) blocks = stream.clusters * size;
+    steps = double(stream.long_steps) * fit["hopper.stream_factor"];
+  }
   const auto turns = double(ceil_div<i64>(blocks, target.multiprocessors));
   const auto busy = double(std::min<i64>(blocks, target.multiprocessors));
 
   const double instructions = c.tile_m / 64.0 * layout.k_bytes / 32;
   // With one warpgroup at work, nothing multiplies while fp8 sums are promoted.
   double multiply = instructions * std::max(c.tile_n / 2.0, fit["hopper.narrow_wgmma_clocks"] + c.tile_n / 4.0) *
-                          (is_fp8(c.input) && c.warps == 4 ? fit["hopper.lone_fp8_factor"] : 1);
+                    (is_fp8(c.input) && c.warps == 4 ? fit["hopper.lone_fp8_factor"] : 1);
+  // Long runs of wide tiles are slower from a patch than from im2col's rows, though they fetch less.
+  if (c.load == Load::halo && c.tile_n >= 128 && turns > 4 && steps >= 36) multiply *= fit["hopper.long_halo_factor"];
   if (c.product.decodes()) {
     // A lone warpgroup has no other to fill the waits between its instructions.
-    const double decoding = instructions * (c.product.a.type == Type::u4 ? fit["hopper.nibble_clocks"] : fit["hopper.byte_clocks"]) *
-                            (c.warps == 4 && std::min<double>(c.resident, turns) == 1 ? fit["hopper.lone_decoder_factor"] : 1);
+    const double decoding =
+        instructions * (c.product.a.type == Type::u4 ? fit["hopper.nibble_clocks"] : fit["hopper.byte_clocks"]) *
+        (c.warps == 4 && std::min<double>(c.resident, turns) == 1 ? fit["hopper.lone_decoder_factor"] : 1);
     multiply = std::max(decoding, instructions * c.tile_n / 2 + fit["hopper.unhidden_decoding_share"] * decoding);
   }
   const double a_bytes = c.load == Load::halo ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
@@ -46,12 +74,14 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
                                 ? 0
                                 : (straddles_sectors(gemm.a) ? a_bytes / c.cluster_n : 0) +
                                       (straddles_sectors(gemm.b) ? double(layout.b_bytes) / c.cluster_m : 0);
+  const double requests =
+      option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes) : 0;
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
-  const double fetch = std::max({fetched * busy / fit["hopper.l2_bytes_per_clock"],
-                                 (a_bytes + layout.b_bytes) / fit["hopper.tma_bytes_per_clock"],
-                                 straddling / fit["hopper.straddling_bytes_per_clock"],
-                                 fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns),
-                                 fit["hopper.k_block_clocks"]});
+  const double fetch = std::max(
+      {fetched * busy / fit["hopper.l2_bytes_per_clock"],
+       (a_bytes + layout.b_bytes) / fit["hopper.tma_bytes_per_clock"],
+       straddling / fit["hopper.straddling_bytes_per_clock"], requests * fit["hopper.request_clocks"],
+       fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns), fit["hopper.k_block_clocks"]});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + fit["hopper.power_clocks_per_byte"] * fetched);
 

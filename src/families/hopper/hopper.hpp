@@ -15,8 +15,9 @@ namespace ws::hopper {
 struct Option {
   Config config;
   int swizzle = 1, slices = 1;
-  bool two_passes = false;  ///< raw sums go to the workspace, and a second pass finishes them
-  bool ragged = false;      ///< TMA cannot write the result, so it takes that or `direct`
+  bool two_passes = false;   ///< raw sums go to the workspace, and a second pass finishes them
+  bool ragged = false;       ///< TMA cannot write the result, so it takes that or `direct`
+  bool names_panel = false;  ///< there was a choice of panels
   Estimate estimate;
 };
 
@@ -25,6 +26,18 @@ struct Tiling {
   i64 clusters_m, clusters_n, matrices, steps, blocks;
 
   Tiling(const ImplicitGemm& gemm, const Config& config);
+};
+
+/// Stream-K for less than a wave of tiles. Each tile has some long slices, with a cluster for each. The clusters that
+/// are left over share what remains of all the sums.
+struct StreamK {
+  i64 long_steps = 0, clusters = 0;
+
+  /// `slices` count the short one. On a GPU that leaves no cluster over, they are an ordinary even split.
+  StreamK(const Tiling& tiling, const Config& config, i64 slices, const Target& target);
+
+  /// The count that fills one wave.
+  static i64 slices_for(const Tiling& tiling, const Config& config, const Target& target);
 };
 
 /// Whether the sum runs along one plain axis of B, rather than over a filter's taps and channels.
@@ -36,6 +49,7 @@ i64 channels_of(const ImplicitGemm& gemm, Load load);
 struct TapPlanes {
   i64 count = 1, stride = 0;
   std::array<i64, 3> steps{};  ///< planes from one tap to the next along d, h and w
+  i64 last_tap = 0, group_step = 0;
 
   explicit TapPlanes(const ImplicitGemm& gemm);
 };
@@ -44,13 +58,38 @@ struct TapPlanes {
 Refusal refuse_loader(const ImplicitGemm& gemm, Load load);
 /// A 1x1 convolution whose result has its pixels contiguous, as one product for each image: filters by pixels.
 std::optional<ImplicitGemm> filters_as_rows(const ImplicitGemm& gemm);
-/// The product as a loader that takes it sees it: with filters as rows, or with its groups side by side.
+/// Whether a convolution's groups fill whole tiles, and so can lie side by side along n. Others are batches, whose
+/// ragged ends TMA fills with zeros.
+bool has_whole_groups(const ImplicitGemm& gemm);
+/// The product as a loader that takes it sees it: with filters as rows, or with its groups in one of those two ways.
 ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm);
 /// Packs those factors that TMA cannot read where they lie.
 /// With `may_upsample`, the halo loader repeats the image's pixels itself if it can.
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample);
 /// Why it cannot move the epilogue's tensors. A second pass can then take them.
 Refusal refuse_tensors(const ImplicitGemm& gemm, Load load);
+
+/// A filter's gradient as the wgrad loader computes it. That may have sums which the result lacks: each tap's channels
+/// are padded to whole panels, and narrow groups are multiplied in bundles, as if they were one.
+class WgradProduct {
+ public:
+  WgradProduct(const ImplicitGemm& whole, int panel);
+
+  /// The sizes of panel that are worth trying.
+  static std::vector<int> panels_for(const ImplicitGemm& whole);
+
+  const Packing& packing() const { return packing_; }
+  /// What the kernel computes, from the product that the packing gives.
+  ImplicitGemm padded(ImplicitGemm packed) const;
+  /// Why only a second pass can write the result, if it has such sums.
+  Refusal refuse_one_pass() const;
+  Pass second_pass(i64 slices, Ref partials) const;
+
+ private:
+  ImplicitGemm whole_;
+  i64 panel_, bundle_;
+  Packing packing_;
+};
 
 /// Sets the fields that the product dictates: types, contiguous axes, window and epilogue.
 Config config_for(const ImplicitGemm& gemm, Load load);

@@ -37,12 +37,13 @@ Params params_of(const ImplicitGemm& gemm, const Option& option) {
            .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) +
                             layout.k_bytes * loaded_columns(gemm, config),
            .taps = Divisor::of(taps),
-           .first_plane = gemm.flipped ? int(planes.count - 1) : 0,
+           .first_plane = gemm.flipped ? int(planes.last_tap) : 0,
            .a_batch = int(gemm.a.batch_stride != 0),
-           .b_batch = int(gemm.b.batch_stride != 0),
+           .b_batch = has_plain_sum(config.load) ? int(gemm.b.batch_stride != 0) : int(planes.group_step),
            .scalars = narrowed<float>(gemm.scalars),
            .images = int(gemm.tensors[0].rows.extents[0]),
-           .band = Divisor::of(config.load == Load::wgrad ? gemm.taps().extents[3] : gemm.n / gemm.groups),
+           .band = Divisor::of(config.load == Load::wgrad ? round_up<i64>(gemm.taps().extents[3], config.panel)
+                                                          : gemm.n / gemm.groups),
            .channels = int(gemm.taps().extents[3])};
   for (int axis = 0; axis < 3; ++axis) {
     const ConvAxis& conv_axis = gemm.axes[axis];
@@ -79,6 +80,15 @@ ImplicitGemm emit_packing(const Request& request, const Config& c, RecipeBuilder
   return pack_for(seen, c.load, c.upsampling.any()).emit(builder);
 }
 
+void emit_wgrad(const Request& request, const Option& option, RecipeBuilder& builder) {
+  const WgradProduct product(lower_to_gemm(request.problem), option.config.panel);
+  const ImplicitGemm gemm = product.padded(product.packing().emit(builder));
+  if (!option.two_passes) return builder.add_main(make_pass(gemm, option, request.target));
+  const Ref partials = builder.buffer(gemm.partial_bytes(option.slices));
+  builder.add_main(make_pass(gemm.partial(partials), option, request.target));
+  builder.add(product.second_pass(option.slices, partials));
+}
+
 }  // namespace
 
 std::string spell_fields(const Config& c) {
@@ -91,12 +101,12 @@ std::string spell_fields(const Config& c) {
       "    .upsampling = {{{}, {}, {}, {}}},\n"
       "    .chain = {},\n    .product = {},\n"
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
-      ".patches = {}, .moments = {}, .measure = {}",
+      ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
-      c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h, c.window_w,
-      c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead, spell(c.chain),
-      spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat, c.grouped_launch,
-      c.unbatched_maps, c.patches, c.moments, spell(c.measure));
+      c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h,
+      c.window_w, c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead,
+      spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
+      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k);
 }
 
 KernelText text_of(const Config& c) {
@@ -148,7 +158,12 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   pass.describe(
       work_of(gemm, tiling.blocks, {config.tile_m, config.tile_n, config.tile_k}, tiling.steps, option.slices));
   const int cluster = config.cluster_m * config.cluster_n;
-  const i64 clusters = target.persistent_clusters(cluster, config.resident, p.order.count);
+  i64 clusters = target.persistent_clusters(cluster, config.resident, p.order.count);
+  if (config.stream_k) {
+    const StreamK stream(tiling, config, option.slices, target);
+    p.order.k_blocks_per_slice = int(stream.long_steps);
+    clusters = stream.clusters;
+  }
   p.first_block = first_block;
   p.blocks = int(clusters * cluster);
   Pass finished =
@@ -182,7 +197,28 @@ Tiling::Tiling(const ImplicitGemm& gemm, const Config& config) {
   blocks = matrices * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
 }
 
+StreamK::StreamK(const Tiling& tiling, const Config& config, i64 slices, const Target& target) {
+  const int size = config.cluster_m * config.cluster_n;
+  const i64 tiles = tiling.blocks / size, room = std::max(target.active_clusters(size, config.resident), 1);
+  const i64 long_slices = slices - 1, spare = room - long_slices * tiles;
+  long_steps = ceil_div(tiling.steps, slices);
+  clusters = room;
+  if (spare <= 0) return;
+  // A spare cluster's short slices, with an epilogue for each, should take no longer than one long slice.
+  constexpr i64 kEpilogueSteps = 6;
+  const i64 turns = ceil_div(tiles, spare);
+  const i64 balanced = ceil_div(turns * tiling.steps + (turns - 1) * kEpilogueSteps, turns * long_slices + 1);
+  long_steps = std::min(balanced, (tiling.steps - 1) / long_slices);
+  clusters = long_slices * tiles + ceil_div(tiles, turns);
+}
+
+i64 StreamK::slices_for(const Tiling& tiling, const Config& config, const Target& target) {
+  const int size = config.cluster_m * config.cluster_n;
+  return ceil_div<i64>(i64(target.active_clusters(size, config.resident)) * size, tiling.blocks);
+}
+
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
+  if (option.config.load == Load::wgrad) return emit_wgrad(request, option, builder);
   const ImplicitGemm gemm = emit_packing(request, option.config, builder);
   if (option.config.moments) return emit_with_moments(request, gemm, option, builder);
   emit_split(gemm, option.slices, option.two_passes, builder,

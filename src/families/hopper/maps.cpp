@@ -42,9 +42,41 @@ bool is_unbatched(const ImplicitGemm& gemm, const EpilogueTensor& tensor, Load l
   return gemm.batch > 1 && tensor.batch_stride == 0;
 }
 
+/// Where groups are batches, they are the outermost axis.
+Dims with_groups(Dims dims, const ImplicitGemm& gemm, i64 stride) {
+  if (gemm.pixels_are_rows && gemm.batch > 1) dims.back() = {gemm.batch, stride};
+  return dims;
+}
+
+Dims a_dims(const ImplicitGemm& gemm, int axes) {
+  return with_groups(image_dims(gemm, axes), gemm, gemm.a.batch_stride);
+}
+
+/// TMA has no axis to spare for groups, so the images move to the one for depth.
+ImplicitGemm with_images_as_depth(ImplicitGemm gemm) {
+  const i64 images = gemm.pixels().extents[0];
+  gemm.axes[0] = {.size = images, .outputs = images, .pixel_stride = gemm.image_stride};
+  const auto move_images = [](Coordinates& pixels) {
+    std::swap(pixels.extents[0], pixels.extents[1]);
+    std::swap(pixels.strides[0], pixels.strides[1]);
+  };
+  move_images(gemm.a.outer);
+  for (EpilogueTensor& tensor : gemm.tensors) move_images(tensor.rows);
+  return gemm;
+}
+
+bool is_readable(const ImplicitGemm& gemm, const Dims& dims) {
+  return gemm.align >= 16 && !refuse_dims("", dims, bytes_of(gemm.input));
+}
+
+/// wgmma transposes only 16-bit values.
+bool is_readable(const ImplicitGemm& gemm, const Stack& stack) {
+  return is_readable(gemm, stack.dims()) && (is_half(gemm.input) || !stack.along_outer());
+}
+
 Dims result_dims(const ImplicitGemm& gemm, const EpilogueTensor& tensor, Load load, i64 slices) {
   Dims dims = load == Load::halo
-                  ? pixel_dims(gemm, tensor)
+                  ? with_groups(pixel_dims(gemm, tensor), gemm, tensor.batch_stride)
                   : Dims{{gemm.n, tensor.column_stride}, flat(tensor.rows), {gemm.batch * slices, tensor.batch_stride}};
   if (is_unbatched(gemm, tensor, load)) dims.back().extent = 1;
   return dims;
@@ -68,7 +100,7 @@ Refusal refuse_im2col(const ImplicitGemm& gemm, int axes) {
   return std::nullopt;
 }
 
-bool is_used(const ConvAxis& s) { return s.size > 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0; }
+bool is_used(const ConvAxis& s) { return s.size != 1 || s.outputs > 1 || s.taps > 1 || s.origin != 0; }
 
 /// The fewer they are, the further a window may reach. A sequence that can takes two, and so shares images' kernels.
 int im2col_axes(const ImplicitGemm& gemm) {
@@ -97,29 +129,36 @@ bool halo_upsamples(const ImplicitGemm& gemm) {
 
 MapSpec patch_spec(const ImplicitGemm& gemm, const Config& config) {
   const HaloLayout halo(config);
-  const Dims dims = image_dims(gemm, 3);
+  const Dims dims = a_dims(gemm, 3);
   const int element = bytes_of(gemm.input), repeats = config.upsampling.w;
   if (!config.upsampling.any()) return spec_of(dims, element, {config.tile_k, halo.width, halo.height, 1, 1});
   return spec_of({dims[0], {repeats, 0}, dims[1], dims[2], dims[4].extent > 1 ? dims[4] : dims[3]}, element,
                  {config.tile_k, repeats, halo.width / repeats, 1, 1});
 }
 
+Refusal refuse_groups_as_batches(const ImplicitGemm& gemm, Load load) {
+  if (is_used(gemm.axes[0]) || gemm.resample != Resample::none)
+    return "in 3-D or with upsampling, groups need fprop, and multiples of 16 filters and of 32 bytes of channels";
+  if (std::ranges::count(gemm.tensors, Per::image, &EpilogueTensor::per) > 0)
+    return "groups that do not fill whole tiles take no vector for each image";
+  const ImplicitGemm seen = with_images_as_depth(gemm);
+  if (!is_readable(seen, a_dims(seen, 3)) || gemm.b.batch_stride == 0 || TapPlanes(seen).count > kMaxSize ||
+      !is_readable(seen, b_stack(seen, load)))
+    return fmt::format("groups of {} channels and {} filters need both contiguous, and aligned to 16 bytes",
+                       gemm.taps().extents[3], gemm.n);
+  return std::nullopt;
+}
+
 Refusal refuse_image(const ImplicitGemm& gemm, Load load) {
   if (gemm.pixels_are_rows == (load == Load::wgrad))
     return "kind=wgrad sums over pixels, which is what load=wgrad does, and nothing else";
-  if (gemm.batch > 1) {
-    const i64 channels = gemm.taps().extents[3];
-    if (!gemm.pixels_are_rows || gemm.b.batch_stride != gemm.n * gemm.b.outer.strides[3])
-      return "a gradient needs groups=1";
-    if (gemm.n % 16 != 0 || channels * bytes_of(gemm.input) % 32 != 0)
-      return fmt::format("a group needs filters in multiples of 16, and channels of 32 bytes; got {} and {}", gemm.n,
-                         channels);
-  }
   if (gemm.resample == Resample::spread) return "TMA cannot spread out a strided gradient, but can take its phases";
+  const bool has_batches = gemm.pixels_are_rows && !has_whole_groups(gemm);
+  if (Refusal refusal = has_batches ? refuse_groups_as_batches(gemm, load) : std::nullopt) return refusal;
 
   for (const ConvAxis& conv_axis : gemm.axes)
     if (conv_axis.size == 0) return "the image is empty";
-  const ImplicitGemm seen = upsampled(gemm);
+  const ImplicitGemm seen = has_batches ? with_images_as_depth(gemm) : upsampled(gemm);
   return load == Load::halo ? refuse_halo(seen) : refuse_im2col(seen, im2col_axes(seen));
 }
 
@@ -132,28 +171,15 @@ Refusal refuse_matrix(const ImplicitGemm& gemm) {
   return std::nullopt;
 }
 
-bool is_readable(const ImplicitGemm& gemm, const Dims& dims) {
-  return gemm.align >= 16 && !refuse_dims("", dims, bytes_of(gemm.input));
-}
-
-/// wgmma transposes only 16-bit values.
-bool is_readable(const ImplicitGemm& gemm, const Stack& stack) {
-  return is_readable(gemm, stack.dims()) && (is_half(gemm.input) || !stack.along_outer());
-}
-
 Refusal refuse_wgrad(const ImplicitGemm& gemm) {
   if (!is_half(gemm.input)) return "wgmma transposes only 16-bit values";
   if (gemm.flipped) return "it cannot flip the filter";
-  if (const i64 channels = gemm.taps().extents[3]; channels % 64 != 0)
-    return fmt::format("each 64 rows must lie under one tap, so c is a multiple of 64; got {}", channels);
-  if (!gemm.b.depth.single_stride()) return "the pixels of y must be evenly spaced";
-  if (gemm.align < 16) return fmt::format("TMA needs pointers aligned to 16 bytes; got align={}", gemm.align);
-  return refuse_dims("x", image_dims(gemm, 3), bytes_of(gemm.input));
+  return std::nullopt;
 }
 
 MapSpec stack_spec(const ImplicitGemm& gemm, const Stack& stack, int extent, int tile_k, int row_bytes, int sharers) {
   const MapSpec spec = spec_of(stack.dims(), stack.element,
-                 {row_bytes / stack.element, (stack.along_outer() ? tile_k : extent) / sharers, 1});
+                               {row_bytes / stack.element, (stack.along_outer() ? tile_k : extent) / sharers, 1});
   return gemm.group_axis == GroupAxis::k ? clipped(spec, tile_k) : spec;
 }
 
@@ -161,11 +187,14 @@ MapSpec stack_spec(const ImplicitGemm& gemm, const Stack& stack, int extent, int
 
 TapPlanes::TapPlanes(const ImplicitGemm& gemm) {
   const Coordinates& taps = gemm.b.depth;
+  stride = gemm.batch > 1 ? gemm.b.batch_stride : 0;
   for (int axis = 0; axis < 3; ++axis) stride = std::gcd(stride, taps.extents[axis] > 1 ? taps.strides[axis] : 0);
   for (int axis = 0; axis < 3; ++axis) {
     steps[axis] = taps.extents[axis] > 1 && stride > 0 ? std::abs(taps.strides[axis]) / stride : 0;
-    count += (taps.extents[axis] - 1) * steps[axis];
+    last_tap += (taps.extents[axis] - 1) * steps[axis];
   }
+  group_step = gemm.batch > 1 && stride > 0 ? gemm.b.batch_stride / stride : 0;
+  count = (gemm.batch - 1) * group_step + last_tap + 1;
 }
 
 Refusal refuse_loader(const ImplicitGemm& gemm, Load load) {
@@ -193,8 +222,15 @@ std::optional<ImplicitGemm> filters_as_rows(const ImplicitGemm& gemm) {
   return swapped.n == 1 || refuse_matrix(swapped) ? std::nullopt : std::optional(swapped);
 }
 
+bool has_whole_groups(const ImplicitGemm& gemm) {
+  return gemm.batch == 1 || (gemm.b.batch_stride == gemm.n * gemm.b.outer.strides[3] && gemm.n % 16 == 0 &&
+                             gemm.taps().extents[3] * bytes_of(gemm.input) % 32 == 0);
+}
+
 ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm) {
+  if (load == Load::wgrad) return gemm;
   if (load == Load::matrix) return with_broadcasts_as_vectors(filters_as_rows(gemm).value_or(gemm), true);
+  if (!has_whole_groups(gemm)) return with_broadcasts_as_vectors(with_images_as_depth(gemm), load != Load::halo);
   ImplicitGemm wide = gemm;
   wide.groups = std::exchange(wide.batch, 1);
   wide.n *= wide.groups;
@@ -204,28 +240,32 @@ ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm) {
 
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample) {
   Packing packing(gemm);
-  if (has_plain_sum(load)) {
+  if (load == Load::matrix) {
     for (const auto factor : {&ImplicitGemm::a, &ImplicitGemm::b}) {
-      if (load == Load::wgrad && factor == &ImplicitGemm::a) continue;
       const bool is_a = factor == &ImplicitGemm::a;
       if (is_a && gemm.has_narrow_weights()) continue;
       const Stack stack = matrix_stack(gemm, gemm.*factor);
       // A box starts at a multiple of 16 bytes, so the axis that groups cut cannot be the contiguous one.
       const bool across_k = gemm.group_axis == GroupAxis::k;
-      const bool along_k = !is_half(gemm.input) || gemm.has_narrow_weights() || (is_a && gemm.group_axis == GroupAxis::m);
+      const bool along_k =
+          !is_half(gemm.input) || gemm.has_narrow_weights() || (is_a && gemm.group_axis == GroupAxis::m);
       if (!is_readable(gemm, stack) || (stack.along_outer() ? along_k : across_k))
-        packing.pack_matrix(factor, across_k || (!along_k && stack.along_outer() && stack.outer.stride < stack.depth.stride));
+        packing.pack_matrix(factor,
+                            across_k || (!along_k && stack.along_outer() && stack.outer.stride < stack.depth.stride));
     }
     return packing;
   }
-  const bool resamples = gemm.resample != Resample::none && !(may_upsample && load == Load::halo && halo_upsamples(gemm));
-  const bool image_is_readable = !resamples && is_readable(gemm, image_dims(gemm, 3));
-  if (!image_is_readable && packing.can_fold_rows()) {
-    packing.fold_rows();
-    return packing;
+  const bool resamples =
+      gemm.resample != Resample::none && !(may_upsample && load == Load::halo && halo_upsamples(gemm));
+  const bool image_is_readable = !resamples && is_readable(gemm, a_dims(gemm, 3));
+  const bool folds = (!image_is_readable || load == Load::wgrad) && packing.can_fold_rows();
+  if (folds) packing.fold_rows();
+  else if (!image_is_readable) packing.pack_image();
+  if (load == Load::wgrad) {
+    if (!gemm.b.depth.single_stride() || !is_readable(gemm, b_stack(gemm, load))) packing.pack_gradient();
+  } else if (!folds && (TapPlanes(gemm).count > kMaxSize || !is_readable(gemm, b_stack(gemm, load)))) {
+    packing.pack_filter();
   }
-  if (!image_is_readable) packing.pack_image();
-  if (TapPlanes(gemm).count > kMaxSize || !is_readable(gemm, b_stack(gemm, load))) packing.pack_filter();
   return packing;
 }
 
@@ -246,7 +286,8 @@ Refusal refuse_tensors(const ImplicitGemm& gemm, Load load) {
 }
 
 Config config_for(const ImplicitGemm& gemm, Load load) {
-  Config config{.load = load, .input = gemm.input, .chain = gemm.chain, .grouped_conv = gemm.groups > 1};
+  Config config{
+      .load = load, .input = gemm.input, .chain = gemm.chain, .grouped_conv = gemm.groups > 1 && load != Load::wgrad};
   config.product = product_of(gemm);
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(gemm, gemm.a).along_outer());
   config.b_along_n = b_stack(gemm, load).along_outer();
@@ -265,7 +306,7 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
 
 int loaded_rows(const ImplicitGemm& gemm, const Config& config) {
   const bool is_one_box = config.load == Load::matrix && !config.a_along_m && config.cluster_n == 1;
-  return is_one_box ? int(std::min<i64>(gemm.m, config.tile_m)) : config.tile_m;
+  return is_one_box || config.load == Load::wgrad ? int(std::min<i64>(gemm.m, config.tile_m)) : config.tile_m;
 }
 
 int loaded_columns(const ImplicitGemm& gemm, const Config& config) {
@@ -281,8 +322,8 @@ MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
   if (config.load == Load::halo) return patch_spec(gemm, config);
   const int axes = config.axes;
   MapSpec spec =
-      spec_of(image_dims(gemm, axes), bytes_of(gemm.input),
-              config.load == Load::wgrad ? std::array<int, 5>{64, config.tile_k / config.cluster_n}
+      spec_of(a_dims(gemm, axes), bytes_of(gemm.input),
+              config.load == Load::wgrad ? std::array<int, 5>{config.panel, config.tile_k / config.cluster_n}
                                          : std::array<int, 5>{config.tile_k, config.tile_m / config.cluster_n});
   spec.im2col = true;
   for (int i = 0; i < axes; ++i) {
@@ -294,7 +335,8 @@ MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
 }
 
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config) {
-  return stack_spec(gemm, b_stack(gemm, config.load), loaded_columns(gemm, config), config.tile_k, Layout(config).b_row, config.cluster_m);
+  return stack_spec(gemm, b_stack(gemm, config.load), loaded_columns(gemm, config), config.tile_k, Layout(config).b_row,
+                    config.cluster_m);
 }
 
 MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, const Config& config, i64 slices) {

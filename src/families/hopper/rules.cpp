@@ -4,6 +4,9 @@
 namespace ws::hopper {
 namespace {
 
+/// The producer keeps each one's place in registers.
+constexpr int kMostPanels = 8;
+
 Refusal refuse_patch(const Config& c) {
   if (c.cluster_n != 1) return "the halo loader shares only filters, so its cluster is Mx1";
   if (c.patch_w % 8 != 0 || c.tile_m % (8 * c.patch_w) != 0 || c.patch_w > 128 || c.tile_m / c.patch_w > 128)
@@ -41,6 +44,8 @@ Refusal refuse_shape(const Config& c) {
   if (c.resident > 2) return fmt::format("resident is 1 or 2; got {}", c.resident);
   if (c.tile_m > (c.load == Load::halo ? 512 : 256))
     return fmt::format("{} rows are more than one TMA box holds", c.tile_m);
+  if (c.tile_m > kMostPanels * c.panel)
+    return fmt::format("a tile has at most {} panels, of {} rows here; got {} rows", kMostPanels, c.panel, c.tile_m);
   if (const int sums = accumulator_registers(c); sums > most_sums(c))
     return fmt::format("a {}x{} tile gives each thread {} sums, and registers hold {}", c.tile_m, c.tile_n, sums,
                        most_sums(c));

@@ -111,14 +111,7 @@ std::optional<Phase> make_phase(const Problem& problem, const std::vector<Operan
       if (operand.slot >= kOut && operand.shape.size() > 1) subsample(phase, operand, axis, offsets[axis], step);
   }
   if (whole.kind == Kind::fprop) add_fold(phase, problem, filter, folds);
-  if (!met) {  // empty sums, which still need their epilogue
-    for (WindowAxis& axis : phase.problem.conv()->axes) axis = {.size = axis.size};
-    phase.problem.conv()->k = 0;
-    phase.problem.conv()->groups = 1;
-    phase.offsets[kSecond] = 0;
-    phase.problem.strides.erase("y");
-    phase.problem.strides.erase("w");
-  }
+  phase.has_taps = met;
   Alignment alignment(problem.align);
   for (const i64 offset : phase.offsets) alignment.add(offset);
   phase.problem.align = alignment.elements(1);
@@ -137,15 +130,16 @@ i64 phase_count(const Problem& problem) {
   return (p.kind == Kind::dgrad || folds) && count <= kMostPhases ? i64(count) : 1;
 }
 
-std::vector<Phase> phases_of(const Problem& whole) {
+Phases phases_of(const Problem& whole) {
   const std::vector<Operand> operands = needed_operands(whole);
-  std::vector<Phase> phases;
-  for (i64 d = 0; d < step_of(*whole.conv(), 0); ++d)
-    for (i64 h = 0; h < step_of(*whole.conv(), 1); ++h)
-      for (i64 w = 0; w < step_of(*whole.conv(), 2); ++w)
-        if (std::optional<Phase> phase = make_phase(whole, operands, {d, h, w})) phases.push_back(std::move(*phase));
-  std::stable_sort(phases.begin(), phases.end(),
-                   [](const Phase& a, const Phase& b) { return a.problem.flops() > b.problem.flops(); });
+  const i64 height = step_of(*whole.conv(), 1), width = step_of(*whole.conv(), 2);
+  Phases phases;
+  for (i64 i = 0; i < phase_count(whole); ++i) {
+    std::optional<Phase> phase = make_phase(whole, operands, {i / width / height, i / width % height, i % width});
+    if (phase && phase->has_taps) phases.with_taps.push_back(std::move(*phase));
+    else if (phase) phases.blank |= 1UL << i;
+  }
+  std::ranges::stable_sort(phases.with_taps, std::greater(), [](const Phase& phase) { return phase.problem.flops(); });
   return phases;
 }
 

@@ -12,12 +12,16 @@ struct Phase {
   std::array<i64, kSlots> offsets{};  ///< in bytes
   std::optional<Pass> fold;           ///< from the whole filter, its first operand, to the phase's, its result
   size_t folded_bytes = 0;
+  bool has_taps = true;
 };
 
 /// 1 for a problem that has none.
 i64 phase_count(const Problem& problem);
 
-/// The heaviest first.
-std::vector<Phase> phases_of(const Problem& whole);
+struct Phases {
+  std::vector<Phase> with_taps;  ///< the heaviest first
+  u64 blank = 0;                 ///< a bit for each of the others, in the order of their offsets (d, h, w)
+};
+Phases phases_of(const Problem& whole);
 
 }  // namespace ws

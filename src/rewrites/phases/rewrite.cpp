@@ -2,8 +2,11 @@
 // heaviest phase.
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "plan/costs.hpp"
 #include "plan/strategies.hpp"
+#include "rewrites/interleaving.hpp"
 #include "rewrites/phases/phases.hpp"
 #include "rewrites/split.hpp"
 
@@ -13,9 +16,9 @@ namespace {
 
 constexpr size_t kMostCandidates = 16;
 
-/// A candidate has a part for each phase, in the same order.
+/// A candidate has a part for each phase that has taps, in the same order. One more pass writes all the others.
 struct Option {
-  std::shared_ptr<const std::vector<Phase>> phases;
+  std::shared_ptr<const Phases> phases;
   std::vector<size_t> launches;  ///< how many phases share each
 };
 
@@ -36,31 +39,35 @@ class Search {
   Search(const Strategy& rewrite, const Request& request, const Planner& planner, Proposal& proposal)
       : rewrite_(rewrite), request_(request), planner_(planner), proposal_(proposal) {}
 
+  Refusal refuse() const {
+    if (phases_->with_taps.empty()) return "no phase has a tap";
+    if (phases_->blank != 0 && !can_interleave(request_.problem)) return "the phases that have no taps are too large";
+    return std::nullopt;
+  }
+
   /// Each phase is a launch, on a kernel like the heaviest's.
   void in_turn() {
-    for (const Candidate& lead : leads(kernels_for(phases_->front(), pin_, request_.target), "in phases, ")) {
+    for (const Candidate& lead : leads(kernels_for(phases_->with_taps[0], pin_, request_.target), "in phases, ")) {
       Draft draft{{lead}, {1}};
-      if (add_alone(std::span(*phases_).subspan(1), lead.knobs, draft)) add(std::move(draft), 0);
+      if (add_alone(std::span(phases_->with_taps).subspan(1), lead.knobs, draft)) add(std::move(draft), 0);
     }
   }
 
   /// Several phases share each launch of one kernel, and each has a share of the multiprocessors.
   void grouped() {
-    const std::span<const Phase> all(*phases_);
-    const auto with_sums = size_t(std::ranges::count_if(all, [](const Phase& p) { return p.problem.flops() > 0; }));
+    const std::span<const Phase> all(phases_->with_taps);
     const KernelFamily& family = Planner::grouping_family(request_.problem);
     const Pin pin = pin_.over(Pin::of_family(family.name())).with("split", {1}).with("abreast", {1});
-    if (with_sums < 2 || !pin_.admits(pin)) {
+    if (all.size() < 2 || !pin_.admits(pin)) {
       proposal_.refusals.push_back(
           fmt::format("abreast=1 takes two or more phases that have taps, on {} with split=1", family.name()));
       return;
     }
-    const std::vector<std::span<const Phase>> groups =
-        groups_of(all.first(with_sums), family.most_grouped(request_.problem));
+    const std::vector<std::span<const Phase>> groups = groups_of(all, family.most_grouped(request_.problem));
     Refusal refusal;
     for (const Candidate& lead :
          leads(kernels_for(all[0], pin, share_of(all[0], groups[0], groups.size())), "abreast, "))
-      if (Refusal reason = try_grouped(lead.knobs, groups, all.subspan(with_sums))) refusal = reason;
+      if (Refusal reason = try_grouped(lead.knobs, groups)) refusal = reason;
     if (refusal) proposal_.refusals.push_back("abreast, " + *refusal);
   }
 
@@ -120,7 +127,7 @@ class Search {
     return target;
   }
 
-  Refusal try_grouped(const Pin& name, std::span<const std::span<const Phase>> groups, std::span<const Phase> empty) {
+  Refusal try_grouped(const Pin& name, std::span<const std::span<const Phase>> groups) {
     Draft draft;
     size_t side_passes = 0;
     for (const std::span<const Phase> group : groups) {
@@ -142,19 +149,27 @@ class Search {
           workspace > cap)
         return fmt::format("the phases need {} bytes of workspace together, over the cap of {}", workspace, cap);
     }
-    if (!add_alone(empty, name, draft)) return "no kernel can run the phases that have no taps";
     add(std::move(draft), side_pass_us_ * double(side_passes));
     return std::nullopt;
   }
 
+  double blanks_us() const {
+    if (phases_->blank == 0) return 0;
+    double bytes = 0;
+    for (const Operand& operand : needed_operands(request_.problem))
+      if (operand.slot >= kOut) bytes += double(operand.elements() * bytes_of(operand.type));
+    bytes *= double(std::popcount(phases_->blank)) / double(count_);
+    return interleaving_us(request_.problem, bytes, request_.target) - overlap_us_;
+  }
+
   void add(Draft draft, double us) {
-    us += overlap_us_;
+    us += overlap_us_ + blanks_us_;
     size_t next = 0;
     for (const size_t count : draft.launches) {
       double longest_us = 0;
       for (const size_t end = next + count; next < end; ++next) {
         longest_us = std::max(longest_us, draft.parts[next].estimate.us);
-        if (const Phase& phase = (*phases_)[next]; phase.fold)
+        if (const Phase& phase = phases_->with_taps[next]; phase.fold)
           us += side_pass_us_ + 1e-3 * fit_["phases.fold_memory_factor"] * double(phase.folded_bytes) /
                                     request_.target.sustained_gbps();
       }
@@ -184,8 +199,8 @@ class Search {
   const i64 count_ = phase_count(request_.problem);
   const Extents whole_ = extents_of(lower_to_gemm(request_.problem));
   const std::shared_ptr<const Request> shared_ = std::make_shared<const Request>(request_);
-  const std::shared_ptr<const std::vector<Phase>> phases_ =
-      std::make_shared<const std::vector<Phase>>(phases_of(request_.problem));
+  const std::shared_ptr<const Phases> phases_ = std::make_shared<const Phases>(phases_of(request_.problem));
+  const double blanks_us_ = blanks_us();
 };
 
 class Rewrite final : public Strategy {
@@ -213,6 +228,10 @@ class Rewrite final : public Strategy {
     if (!may_cut) return all;
     Proposal cut;
     Search search(*this, request, planner, cut);
+    if (const Refusal refusal = search.refuse()) {
+      all.refusals.push_back("in phases, " + *refusal);
+      return all;
+    }
     if (!grouped) search.in_turn();
     // A name that gives phases, and not this, is of phases in turn.
     if (grouped || !pin.has("phases")) search.grouped();
@@ -226,11 +245,12 @@ class Rewrite final : public Strategy {
     for (const size_t count : option.launches) {
       std::vector<Part> parts;
       for (; parts.size() < count; ++next)
-        parts.push_back({&candidate.parts[next], emit_operands((*option.phases)[next], builder)});
+        parts.push_back({&candidate.parts[next], emit_operands(option.phases->with_taps[next], builder)});
       const Candidate& lead = *parts[0].candidate;
       if (count == 1) builder.within(parts[0].refs, [&] { lead.emit(builder); });
       else lead.strategy->emit_grouped(parts, candidate.request->target, builder);
     }
+    if (option.phases->blank != 0) builder.add(blanks_pass(candidate.request->problem, option.phases->blank));
   }
 };
 

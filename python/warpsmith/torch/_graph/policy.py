@@ -32,8 +32,6 @@ from .nodes import (
 # A B200's memory, and the 30% of its tensor cores' rate that mma.sync is reported to reach.
 _B200_BYTES_PER_US, _B200_FLOPS_PER_US = 7.7e6, 0.3 * 2.25e9
 _LAUNCH_US = 3
-_SMALL_BYTES = 1 << 20
-"""Below this a layer's time is its launch, whoever runs it."""
 ATTENTION = "it is part of attention, which Inductor can fuse whole"
 _SOFTMAX = (aten._softmax.default, aten._safe_softmax.default, aten._softmax_backward_data.default)
 LAYERS = (aten.convolution.default, aten.mm.default, aten.addmm.default, aten.bmm.default)
@@ -85,17 +83,6 @@ def _slower(layer: Layer) -> str:
         multiplying_us = layer.flops * layer.dtype.itemsize / 2 / _B200_FLOPS_PER_US
         if multiplying_us > max(moved / _B200_BYTES_PER_US, _LAUNCH_US):
             return "on this GPU, PyTorch's large products use tensor core instructions that warpsmith's do not"
-    if layer.operation != "conv" or moved < _SMALL_BYTES:
-        return ""
-    channels, groups = hint(keys["c"]), hint(keys["groups"])
-    if keys["kind"] == "wgrad" and groups > 1 and 1 < channels // groups <= 8:
-        return "cuDNN is faster at the filter gradient of narrow groups"
-    if groups == channels > 1 and channels % 2:
-        return "cuDNN is faster at a depthwise layer with an odd number of channels"
-    phases = math.prod(map(int, str(keys["stride"]).split("x")))
-    taps = math.prod(hint(keys[key]) for key in "trs" if key in keys)
-    if keys["kind"] == "dgrad" and 64 <= phases < taps:
-        return "cuDNN is faster at a transposed convolution with a long stride and overlapping windows"
     return ""
 
 

@@ -47,6 +47,10 @@ inline float max_nan(float a, float b) {
   return a == b ? bit_cast<float>(bit_cast<u32>(a) & bit_cast<u32>(b)) : larger(a, b);
 }
 inline float min_nan(float a, float b) { return is_nan(a) || is_nan(b) ? float(not_a_number()) : -max_nan(-a, -b); }
+template <Type T>
+u32 max_nan_pairs(u32 a, u32 b) {
+  return pack<T>(max_nan(unpack<T, 0>(a), unpack<T, 0>(b)), max_nan(unpack<T, 1>(a), unpack<T, 1>(b)));
+}
 
 inline float flushed(float x) { return fabsf(x) < 0x1p-126F ? 0 * x : x; }
 inline float exp2_fast(float x) { return flushed(__builtin_exp2f(x)); }

@@ -1,0 +1,138 @@
+// Depthwise convolution where channels do not come in vectors: in NCHW, or an odd count of them. A thread takes a patch
+// of one channel, and holds its filter in registers. Where pixels are neighbours in memory, vectors run along w.
+#pragma once
+#include "abi/planes.hpp"
+#include "epilogue/scatter.cuh"
+#include "scheduler/dependent_launch.cuh"
+
+namespace ws::planes {
+
+/// One row of a patch's inputs. Each load is wholly inside the image, or wholly in its padding.
+template <Config C>
+class InputRow {
+ public:
+  /// `x` is the first aligned vector's place in the row, and `from` its address.
+  WS_DEVICE void load(const SlidingAxis& w, Address from, int x, bool inside) {
+    const i64 stride = C.vector > 1 ? bytes_of(C.input) : w.x_stride;
+    const auto fetch = [&]<class Loaded>(Loaded& to, int distance) {
+      to = ptx::load_global_if<Loaded>(inside && u32(x) + distance < u32(w.size), from + distance * stride);
+    };
+    if constexpr (kHead > 0) fetch(head_, -kHead);
+    WS_UNROLL
+    for (int i = 0; i < kVectors; ++i) fetch(vectors_[i], i * C.vector);
+    if constexpr (kTail > 0) fetch(tail_, kVectors * C.vector);
+  }
+
+  WS_DEVICE AccumulatorOf<C.input> at(int pixel) const {
+    using Acc = AccumulatorOf<C.input>;
+    const int i = pixel - C.lead;
+    if (i < 0) return element_of<C.input, Acc, larger(kHead, 1)>(head_, kHead + i);
+    if (i < kVectors * C.vector) return element_of<C.input, Acc, C.vector>(vectors_[i / C.vector], i % C.vector);
+    return element_of<C.input, Acc, larger(kTail, 1)>(tail_, i % C.vector);
+  }
+
+ private:
+  static constexpr RowLoads kLoads{C};
+  static constexpr int kHead = kLoads.head, kVectors = kLoads.vectors, kTail = kLoads.tail;
+
+  Stored<C.input, larger(kHead, 1)> head_;
+  Stored<C.input, C.vector> vectors_[larger(kVectors, 1)];
+  Stored<C.input, larger(kTail, 1)> tail_;
+};
+
+template <Config C>
+class Kernel {
+ public:
+  using Args = Arguments<RealOf<C.input>>;
+
+  WS_DEVICE explicit Kernel(const Args& args) : args_(args), windows_(args.windows) {}
+
+  WS_DEVICE void run() {
+    const int index = ptx::block_index() * kThreads + ptx::thread_index();
+    image_ = index;
+    if constexpr (C.channels_last) channel_ = args_.channels.pop(image_);
+    x_ = windows_.axes[2].pieces.pop(image_) * C.patch_w;
+    y_ = windows_.axes[1].pieces.pop(image_) * C.patch_h;
+    z_ = windows_.axes[0].pieces.pop(image_);
+    if constexpr (!C.channels_last) channel_ = args_.channels.pop(image_);
+    follow_previous_kernel();
+    if (index >= args_.count) return;
+    Accumulators acc = {};
+    WS_NO_UNROLL
+    for (int t = 0; t < windows_.axes[0].window.value; ++t) add_plane(acc, t);
+    finish(acc);
+  }
+
+ private:
+  using Acc = AccumulatorOf<C.input>;
+  using Accumulators = Acc[C.patch_h][C.patch_w];
+  static constexpr int kRows = span_of(C.patch_h, C.window_h, C.stride_h, C.dilation_h), kRun = C.result.vector;
+
+  WS_DEVICE void add_plane(Accumulators& acc, int t) const {
+    const SlidingAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
+    const int z = z_ * d.stride + t * d.dilation + d.origin, top = y_ * C.stride_h + h.origin;
+    const int x = x_ * C.stride_w + w.origin + C.lead;
+    const Address corner = windows_.x + image_ * windows_.image_stride +
+                           args_.filters.quotient(channel_) * windows_.x_channel_stride + z * d.x_stride +
+                           top * h.x_stride + x * w.x_stride;
+    InputRow<C> rows[kRows];  // loaded together, so that their latencies overlap
+    WS_UNROLL
+    for (int i = 0; i < kRows; ++i)
+      if (is_read(i)) rows[i].load(w, corner + i * h.x_stride, x, u32(z) < u32(d.size) && u32(top) + i < u32(h.size));
+
+    const Address filter = windows_.w + channel_ * windows_.group_stride + t * d.w_stride;
+    Acc weights[C.window_h][C.window_w];
+    WS_UNROLL
+    for (int i = 0; i < C.window_h * C.window_w; ++i) {
+      const int r = i / C.window_w, s = i % C.window_w;
+      weights[r][s] = widen<C.input, Acc>(ptx::load_global<Bits<C.input>>(filter + r * h.w_stride + s * w.w_stride));
+    }
+    // Row by row, so that each input is widened once and then let go.
+    WS_UNROLL
+    for (int i = 0; i < kRows * C.window_h; ++i) {
+      const int row = i / C.window_h, r = i % C.window_h;
+      if (output_of(row, r) >= 0) add_row(acc[output_of(row, r)], rows[row], weights[r]);
+    }
+  }
+
+  /// The patch's row that reads this row of inputs through tap `r`, or -1.
+  WS_DEVICE static constexpr int output_of(int row, int r) {
+    const int top = row - r * C.dilation_h;
+    return top >= 0 && top % C.stride_h == 0 && top / C.stride_h < C.patch_h ? top / C.stride_h : -1;
+  }
+  WS_DEVICE static constexpr bool is_read(int row) {
+    bool found = false;
+    WS_UNROLL
+    for (int r = 0; r < C.window_h; ++r) found = found || output_of(row, r) >= 0;
+    return found;
+  }
+
+  WS_DEVICE static void add_row(Acc (&acc)[C.patch_w], const InputRow<C>& row, const Acc (&weights)[C.window_w]) {
+    WS_UNROLL
+    for (int s = 0; s < C.window_w; ++s) {
+      WS_UNROLL
+      for (int x = 0; x < C.patch_w; ++x) acc[x] += weights[s] * row.at(x * C.stride_w + s * C.dilation_w);
+    }
+  }
+
+  WS_DEVICE void finish(const Accumulators& acc) const {
+    WS_UNROLL
+    for (int x = 0; x < C.patch_w; x += kRun) {
+      if (x_ + x >= args_.result.columns) break;
+      const Scatter<C.input, C.result> scatter(args_.result, 0, x_ + x);
+      WS_UNROLL
+      for (int y = 0; y < C.patch_h; ++y) {
+        Acc run[kRun];
+        WS_UNROLL
+        for (int i = 0; i < kRun; ++i) run[i] = acc[y][x + i];
+        if (y_ + y < windows_.axes[1].outputs) scatter.finish_at({image_, channel_, z_, y_ + y}, run);
+      }
+    }
+  }
+
+  const Args& args_;
+  const Windows& windows_;
+  int image_ = 0, channel_ = 0, z_ = 0, y_ = 0, x_ = 0;
+};
+
+}  // namespace ws::planes

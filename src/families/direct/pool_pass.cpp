@@ -1,0 +1,173 @@
+#include "families/direct/pool.hpp"
+#include "lowering/views.hpp"
+#include "plan/costs.hpp"
+#include "plan/spelling.hpp"
+#include "problem/operands.hpp"
+#include "problem/types.hpp"
+
+namespace ws::pool {
+namespace {
+
+/// The most channels that both tensors let a thread move in one access.
+int widest_vector(const Problem& problem) {
+  Alignment elements(16 / bytes_of(problem.dtype));
+  elements.add(problem.pool()->c);
+  for (const Operand& operand : all_operands(problem)) {
+    elements.add(operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1);
+    for (int axis = 0; axis < 4; ++axis)
+      if (operand.extents[axis] > 1) elements.add(operand.steps[axis]);
+  }
+  return elements.elements(1);
+}
+
+/// The most of a window's contiguous cells that it can load at once.
+int widest_run(const Problem& problem) {
+  const Pool& op = *problem.pool();
+  const Operand image = all_operands(problem).front();
+  Alignment elements(std::clamp(problem.align, bytes_of(problem.dtype), 16) / bytes_of(problem.dtype));
+  elements.add(op.taps());
+  for (const int axis : {0, 4})
+    if (image.extents[axis] > 1) elements.add(image.steps[axis]);
+  for (int axis = 0; axis < 3; ++axis)
+    if (op.outputs(axis) > 1) elements.add(op.axes[axis].stride * image.steps[1 + axis]);
+  return elements.elements(1);
+}
+
+/// The elements from one cell of a window to the next, if that is always the same and no window leaves the image.
+std::optional<i64> cell_step(const Problem& problem) {
+  const Pool& op = *problem.pool();
+  const Operand image = all_operands(problem).front();
+  Coordinates cells;
+  for (int axis = 0; axis < 3; ++axis) {
+    const WindowAxis& a = op.axes[axis];
+    if (a.before != 0 || (op.outputs(axis) - 1) * a.stride + a.reach() > a.size + std::min(a.after, 0L))
+      return std::nullopt;
+    cells.extents[1 + axis] = a.window;
+    cells.strides[1 + axis] = a.window > 1 ? a.dilation * image.steps[1 + axis] : 0;
+  }
+  return cells.single_stride();
+}
+
+PoolAxis axis_of(const Pool& op, int axis) {
+  const WindowAxis& a = op.axes[axis];
+  return {.outputs = Divisor::of(op.outputs(axis)),
+          .window = Divisor::of(a.window),
+          .dilation = Divisor::of(a.dilation),
+          .stride = int(a.stride),
+          .origin = int(-a.before),
+          .limit = int(std::max(a.size + std::min(a.after, 0L), 0L)),
+          .padded_end = int(a.size + a.after)};
+}
+
+KernelSource source_of(const Config& c) {
+  const std::string config = fmt::format(
+      ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {}, .even = {},\n"
+      "    .vector = {}, .run = {}, .sharers = {}, .window = {{{}, {}, {}}}, .wide_accumulators = {}, .is_last = {}",
+      spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.even, c.vector, c.run,
+      c.sharers, c.window[0], c.window[1], c.window[2], c.wide_accumulators, c.is_last);
+  return KernelText{.entry = fmt::format("{}pool_{}", c.maximum ? "max" : "avg", name_of(c.input)),
+                    .includes = {"pool.cuh"},
+                    .space = "pool",
+                    .config = config,
+                    .threads = kThreads}
+      .source();
+}
+
+}  // namespace
+
+bool is_small_window(const Problem& problem) {
+  constexpr i64 kLargestUnrolledWindow = 27;
+  return problem.terms() <= kLargestUnrolledWindow;
+}
+
+PoolPass::PoolPass(Problem problem, int alignment, int sharers, bool is_last, i64 slices)
+    : problem_(std::move(problem)), slices_(slices) {
+  const Problem& p = problem_;
+  const Pool& op = *p.pool();
+  const bool unrolled = is_small_window(p) && sharers == 1 && slices == 1;
+  const std::optional<i64> step = unrolled ? std::nullopt : cell_step(p);
+  config_ = {.input = storage_of(p.dtype),
+             .out = p.out,
+             .maximum = op.maximum,
+             .zero_border = op.zero_border,
+             .channels_last = op.channels_last,
+             .even = step.has_value(),
+             .vector = std::min(alignment, widest_vector(p)),
+             .sharers = sharers,
+             .wide_accumulators = is_integer(p.dtype) && !op.maximum && p.terms() > INT32_MAX / 255,
+             .is_last = is_last};
+  if (config_.vector == 1 && step == 1) config_.run = std::min(alignment, widest_run(p));
+  config_.wide = owners() > kMaxIndex;
+  for (int axis = 0; axis < 3 && unrolled; ++axis) config_.window[axis] = int(op.axes[axis].window);
+  cells_ = op.taps() / config_.run;
+  cell_step_ = step.value_or(0) * config_.run;
+}
+
+PoolPass PoolPass::joining(const Problem& whole, Type type, int alignment, i64 slices) {
+  Problem problem = whole;
+  problem.dtype = type;
+  problem.strides.erase("x");
+  for (int axis = 0; axis < 3; ++axis) problem.window()->axes[axis] = {.size = whole.pool()->outputs(axis)};
+  const i64 elements = all_operands(problem).front().elements();
+  PoolPass pass(std::move(problem), alignment, slices > 256 ? 256 : slices > 32 ? 32 : 4, true);
+  pass.config_.even = true;
+  pass.cells_ = slices;
+  pass.cell_step_ = elements;
+  return pass;
+}
+
+i64 PoolPass::owners() const { return problem_.pool()->output_pixels() * (problem_.pool()->c / config_.vector); }
+
+i64 PoolPass::blocks() const { return ceil_div<i64>(owners() * config_.sharers, kThreads); }
+
+size_t PoolPass::result_bytes() const { return slices_ * all_operands(problem_).back().span_bytes(); }
+
+double PoolPass::estimate_us(const Target& target) const {
+  const Costs& fit = costs_for(target);
+  const double waves = double(owners() * config_.sharers * slices_) / (1024.0 * target.multiprocessors);
+  const auto loads = double(ceil_div(cells_, config_.sharers * slices_));
+  const double merging = config_.sharers > 32 ? 15.0 * config_.vector : 0;
+  // A few blocks that share large windows are held back by their multiprocessors' own rate.
+  const double fetching = config_.sharers >= 32 ? loads * kThreads * config_.vector * config_.run *
+                                                      bytes_of(config_.input) / fit["pool.block_bytes_per_clock"]
+                                                : 0;
+  const double clocks = std::max(
+      waves * 8 * (fit["pool.output_instructions"] + merging + loads * (10 + 2 * config_.vector * config_.run)),
+      std::max(fit["pool.latency_clocks"] * (1 + loads / 8), fetching) + merging);
+  return fit["pool.launch_us"] + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem_)) +
+         1e-4 * clocks / target.clock_ghz;
+}
+
+Pass PoolPass::make(const Problem& whole, Ref from, Ref to) const {
+  return problem_.dtype == Type::f64 ? make_for<double>(whole, from, to) : make_for<float>(whole, from, to);
+}
+
+template <class Real>
+Pass PoolPass::make_for(const Problem& whole, Ref from, Ref to) const {
+  const Pool& op = *problem_.pool();
+  const std::vector<Operand> operands = all_operands(problem_);
+  PassBuilder<Arguments<Real>> pass;
+  auto& args = pass.arguments = {.count = owners(),
+                                 .channels = Divisor::of(op.c / config_.vector),
+                                 .cells = int(cells_),
+                                 .cell_stride = cell_step_ * bytes_of(config_.input),
+                                 .blocks_per_slice = Divisor::of(blocks()),
+                                 .cells_per_slice = int(ceil_div(cells_, slices_)),
+                                 .slice_stride = i64(result_bytes()) / slices_,
+                                 .alpha = Real(whole.alpha)};
+  pass.bind(args.x, from);
+  pass.bind(args.y, to);
+  for (int axis = 0; axis < 5; ++axis) {
+    args.x_strides[axis] = operands.front().steps[axis] * bytes_of(config_.input);
+    args.y_strides[axis] = operands.back().steps[axis] * bytes_of(config_.out);
+  }
+  for (int axis = 0; axis < 3; ++axis) {
+    args.axes[axis] = axis_of(op, axis);
+    args.whole[axis] = axis_of(*whole.pool(), axis);
+    // It wraps, harmlessly, only for taps so far apart that they are never read.
+    args.tap_strides[axis] = i64(u64(op.axes[axis].dilation) * args.x_strides[1 + axis]);
+  }
+  return pass.finish(source_of(config_), {blocks() * slices_, kThreads, 1, shared_bytes(config_)});
+}
+
+}  // namespace ws::pool

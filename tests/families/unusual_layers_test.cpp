@@ -1,0 +1,87 @@
+// The kernels for layers that fill no ordinary tile: odd channels, groups, large windows and ragged waves.
+#include "pinned.hpp"
+
+namespace ws::test {
+namespace {
+
+using UnusualLayers = Pinned;
+WS_ON_BOTH_DEVICES(UnusualLayers);
+
+TEST_P(UnusualLayers, AFilterGradientOfAnyChannelCountAndLayout) {
+  const std::string wide = "conv bf16 n=2 c=96 h=7 w=6 k=24 r=3 s=3 pad=1 kind=wgrad";
+  expect_right(wide, "hopper:tile=256x32x64,panel=32,split=1,passes=1");
+  expect_right(wide, "hopper:tile=128x32x32,panel=64,cluster=1x2,split=2");
+  expect_right("conv f16 n=2 c=3 h=19 w=21 k=20 r=7 s=7 stride=2 pad=3 kind=wgrad beta=1",
+               "hopper:tile=256x32x64,panel=32");
+  expect_right("conv f16 n=2 c=21 d=3 h=4 w=6 k=9 t=2 r=3 s=2 pad=1 kind=wgrad layout=nchw", "hopper:panel=16");
+}
+
+TEST_P(UnusualLayers, AFilterGradientOfGroupsInBundles) {
+  expect_right("conv f16 n=2 c=48 h=7 w=6 k=72 r=3 s=2 pad=1 groups=12 kind=wgrad", "hopper:panel=32");
+  expect_right("conv f16 n=2 c=27 h=5 w=6 k=27 r=3 s=2 pad=1 groups=27 kind=wgrad", "hopper");
+  expect_right("conv f16 n=2 c=128 h=5 w=6 k=32 r=2 s=2 groups=2 kind=wgrad", "hopper:split=1,passes=1");
+}
+
+TEST_P(UnusualLayers, AFilterGradientOfNarrowGroups) {
+  expect_right("conv f16 n=2 c=40 h=19 w=21 k=40 r=3 s=3 pad=1 groups=10 kind=wgrad beta=1",
+               "groups:patch=7x16,split=3");
+  expect_right(
+      "conv bf16 n=2 c=16 d=3 h=11 w=20 k=16 t=2 r=4 s=5 pad=2 stride=1x2x2 dilation=1x1x2 mode=flip groups=16 "
+      "kind=wgrad",
+      "groups:tile=64x16x16,warps=2x2x1,split=1");
+  expect_right("conv f16 n=5 c=8 w=50 k=8 s=31 pad=15 kind=wgrad", "groups");
+}
+
+TEST_P(UnusualLayers, PaddedTilesSpreadNoNanOrInfinity) {
+  const std::string gradient = "conv f16 n=1 c=8 h=6 w=9 k=8 r=3 s=3 groups=4 kind=wgrad";
+  for (const char* pin : {"groups:patch=7x16", "hopper"})
+    expect_no_spread(gradient, pin, {6 * 9 * 8 - 1, 8 * 8, 5 * 9 * 8 + 3});
+  for (const char* pin : {"hopper:load=halo", "hopper:load=im2col"})
+    expect_no_spread("conv f16 n=1 c=48 h=5 w=4 k=48 r=3 s=3 pad=1 groups=2", pin, {24, 10 * 48 + 31});
+}
+
+TEST_P(UnusualLayers, GroupsThatDoNotFillATile) {
+  const std::string forward = "conv f16 n=3 c=72 h=9 w=7 k=72 r=3 s=3 pad=1 groups=3 epilogue=bias+residual+relu";
+  for (const char* pin : {"hopper:load=halo,tile=128x32x32,cluster=2x1", "hopper:load=im2col,cluster=2x1,split=3"})
+    expect_right(forward, pin);
+  expect_right("conv f16 n=3 c=48 h=9 w=7 k=80 r=3 s=3 pad=1 stride=2 groups=2 kind=dgrad epilogue=bias",
+               "hopper:phases=4,abreast=1");
+}
+
+TEST_P(UnusualLayers, StreamKGivesTheSpareBlocksTheEndsOfTheSums) {
+  if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
+  for (const auto& [multiprocessors, pin] :
+       {std::pair{8, "teams=2,cluster=1x1"}, {10, "teams=1,cluster=1x2"}, {5, "teams=2,cluster=1x1,split=3"}}) {
+    Request request = request_for(device(), "gemm f16 m=190 n=120 k=3896 layout=nt epilogue=bias",
+                                  fmt::format("hopper:tile=64x64x64,resident=1,{},stream=1", pin));
+    request.target.multiprocessors = multiprocessors;
+    const Candidate candidate = propose(request).candidates.front();
+    EXPECT_EQ(candidate.recipe().passes[0].grid.blocks, multiprocessors) << "for 6 tiles";
+    EXPECT_THAT(failures(device(), request.problem, std::vector{candidate}), ::testing::IsEmpty());
+  }
+}
+
+TEST_P(UnusualLayers, PoolingInSlices) {
+  expect_right("avgpool f16 n=2 c=24 h=40 w=37 r=40 s=37", "direct:sharers=64,split=3");
+  expect_right("avgpool s8 n=2 c=3 h=24 w=20 r=24 s=20 layout=nchw", "direct:sharers=256,split=2");
+  expect_right("maxpool e4m3 n=1 c=5 h=30 w=9 r=20 s=7 stride=9 pad=3 border=zero ceil=1", "direct:sharers=4,split=35");
+}
+
+TEST_P(UnusualLayers, PoolingOneAxisAtATime) {
+  expect_right("maxpool bf16 n=2 c=8 d=4 h=9 w=8 t=3 r=3 s=4 stride=2 pad=1 ceil=1 border=zero", "direct:passes=3");
+  expect_right("avgpool f32 n=1 c=4 d=3 h=9 w=8 t=1 r=5 s=3 dilation=1x1x2 pad=2 border=skip stride=2",
+               "direct:passes=2");
+}
+
+TEST_P(UnusualLayers, DepthwisePatchesOfOneChannel) {
+  expect_right("conv f16 n=2 c=3 h=9 w=24 k=6 r=3 s=3 pad=1 groups=3 layout=nchw epilogue=bias+residual+relu",
+               "direct:patch=4x8");
+  expect_right("conv bf16 n=2 c=3 w=40 k=3 s=31 pad=15 groups=3 layout=nchw kind=dgrad", "direct:patch=1x16");
+  expect_right(
+      "conv f16 n=2 c=5 d=3 h=9 w=10 k=5 t=2 r=3 s=4 stride=1x2x1 dilation=1x1x2 pad=2 groups=5 mode=flip "
+      "epilogue=bias",
+      "direct:patch=2x4");
+}
+
+}  // namespace
+}  // namespace ws::test
