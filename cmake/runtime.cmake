@@ -2,7 +2,7 @@
 get_target_property(FMT_HEADERS fmt::fmt INTERFACE_INCLUDE_DIRECTORIES)
 embed(runtime_files.cpp runtime_files
       runtime:* include:warpsmith/error.hpp kernels:abi/* src:api/plan.* src:bundle/* src:jit/compiler.hpp
-      src:support/error.* src:support/hash.* src:support/shared_library.* src:support/system.* src:support/text.*
+      src:jit/sources.hpp src:support/error.* src:support/hash.* src:support/shared_library.* src:support/system.* src:support/text.*
       src:problem/gemm.* src:problem/keys.* src:problem/norm.* src:problem/operands.* src:problem/operation.*
       src:problem/parse.* src:problem/print.* src:problem/problem.* src:problem/prologue.* src:problem/sliding.*
       src:problem/steps.* src:problem/text.* src:problem/types.* src:problem/validate.* src:plan/* src:lowering/* src:families/* src:families/*/*

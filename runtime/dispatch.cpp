@@ -3,6 +3,7 @@
 
 #include "api/plan.hpp"
 #include "bundle/bundle.hpp"
+#include "jit/sources.hpp"
 #include "mybundle.h"
 #include "problem/text.hpp"
 
@@ -64,6 +65,9 @@ ws::Candidate choose(const ws::Request& request) {
 }
 
 }  // namespace
+
+/// In place of the kernels' sources.
+std::uint64_t ws::sources_hash() { return bundle().sources(); }
 
 /// In place of a compiler.
 ws::Binary ws::compile_for(const Device& device, const KernelSource& source) {

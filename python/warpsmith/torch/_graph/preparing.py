@@ -16,7 +16,7 @@ def prepare_filters(graph: Graph, constants: Collection[Node]) -> None:
     for call in graph.find_nodes(op="call_function", target=RUN):
         arguments: Any = call.args
         text, operands, inputs, sizes = arguments
-        w = dict(zip(names_of(operands), inputs, strict=False)).get("w")
+        w: Any = dict(zip(names_of(operands), inputs, strict=False)).get("w")
         if w not in constants or not (choice := problems.choice_for(call)) or not choice.prepared_bytes:
             continue
         if (w, choice.key) not in made:
