@@ -12,7 +12,7 @@ TORCHVISION = {"resnet50": IMAGE, "mobilenet_v2": IMAGE, "convnext_tiny": IMAGE,
 
 VIDEO_DECODERS = {
     "wan_decoder": ("AutoencoderKLWan", (16, 6, 60, 104)),  # to 21 frames of 480 x 832
-    "cogvideox_decoder": ("AutoencoderKLCogVideoX", (16, 5, 44, 80)),  # 17 of 352 x 640, in two chunks
+    "cogvideox_decoder": ("AutoencoderKLCogVideoX", (16, 3, 60, 90)),  # 9 of 480 x 720, which is one chunk
     "hunyuan_decoder": ("AutoencoderKLHunyuanVideo", (16, 4, 44, 80)),  # 13 of 352 x 640
     "ltx_decoder": ("AutoencoderKLLTXVideo", (128, 7, 16, 24)),  # 49 of 512 x 768
     "mochi_decoder": ("AutoencoderKLMochi", (12, 2, 60, 106)),  # 7 of 480 x 848

@@ -46,7 +46,7 @@ ELEMENTWISE = [
     "0.5 * {0} * (1 + torch.tanh(0.8 * {0}))",
     "{0}.clone()",
     "{0}.contiguous()",
-    "F.dropout({0}, 0.5, False)",
+    "F.dropout({0} * 1, 0.5, False)",  # eager returns its input, but a traced graph copies it
 ]
 BINARY = ["{0} + {1}", "{1} + {0}", "{0} - {1}", "{1} - {0}", "{0} * {1}", "torch.add({0}, {1}, alpha=0.5)"]
 IN_PLACE = ["{0}.relu_()", "{0}.mul_(0.5)", "{0}[:1].add_(1)", "{0}[..., :1].zero_()", "{0}.transpose(0, -1)[0].neg_()"]
