@@ -94,8 +94,8 @@ struct Config {
   AffineForm affine;  ///< if it exists, its gradients are written instead
 };
 
-/// Parts that a lane loads together.
-constexpr int kAtOnce = 8;
+/// Parts that a lane loads together. A warp then takes two from each of Hopper's multiprocessors at once.
+constexpr int kAtOnce = 9;
 
 struct Arguments {
   MomentsView from, to;

@@ -96,7 +96,7 @@ PoolPass::PoolPass(Problem problem, int alignment, int sharers, bool is_last, i6
              .sharers = sharers,
              .wide_accumulators = is_integer(p.dtype) && !op.maximum && p.terms() > INT32_MAX / 255,
              .is_last = is_last};
-  if (config_.vector == 1 && step == 1) config_.run = std::min(alignment, widest_run(p));
+  if (config_.vector == 1 && step.value_or(0) == 1) config_.run = std::min(alignment, widest_run(p));
   config_.wide = owners() > kMaxIndex;
   for (int axis = 0; axis < 3 && unrolled; ++axis) config_.window[axis] = int(op.axes[axis].window);
   cells_ = op.taps() / config_.run;

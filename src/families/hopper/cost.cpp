@@ -57,8 +57,8 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   // With one warpgroup at work, nothing multiplies while fp8 sums are promoted.
   double multiply = instructions * std::max(c.tile_n / 2.0, fit["hopper.narrow_wgmma_clocks"] + c.tile_n / 4.0) *
                     (is_fp8(c.input) && c.warps == 4 ? fit["hopper.lone_fp8_factor"] : 1);
-  // Long runs of wide tiles are slower from a patch than from im2col's rows, though they fetch less.
-  if (c.load == Load::halo && c.tile_n >= 128 && turns > 4 && steps >= 36) multiply *= fit["hopper.long_halo_factor"];
+  // Long runs over many filters are slower from a patch than from im2col's rows, though they fetch less.
+  if (c.load == Load::halo && gemm.n >= 128 && turns > 4 && steps >= 36) multiply *= fit["hopper.long_halo_factor"];
   if (c.product.decodes()) {
     // A lone warpgroup has no other to fill the waits between its instructions.
     const double decoding =

@@ -78,7 +78,10 @@ Pass join_pass(const Parts& parts, const StoredMoments& from, const StoredMoment
                const Problem* problem = nullptr) {
   const i64 slice = ceil_div<i64>(parts.count, to.view.parts);
   // Enough lanes share a channel for each to load its parts at once.
-  const i64 band = kThreads / std::min(i64(std::bit_ceil(u64(ceil_div<i64>(slice, join::kAtOnce)))), 32L);
+  const i64 widest = kThreads / std::min(i64(std::bit_ceil(u64(ceil_div<i64>(slice, join::kAtOnce)))), 32L);
+  // Each load is a sector of its own, so they are spread over as many multiprocessors as there may be.
+  constexpr i64 kBlocks = 256;
+  const i64 band = std::clamp(parts.images * to.view.parts * parts.channels / kBlocks, 1L, widest);
   const i64 bands = ceil_div(parts.channels, band);
   PassBuilder<join::Arguments> pass;
   pass.arguments = {.bands = Divisor::of(bands),
