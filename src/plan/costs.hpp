@@ -130,6 +130,8 @@ constexpr auto kSm90Costs = std::to_array<CostConstant>({
     {"winograd.column_clocks", 3.7},
     {"winograd.stored_column_clocks", 17},
     {"winograd.stored_box_clocks", 190},
+    {"winograd.loaded_column_clocks", 14},
+    {"winograd.measured_box_clocks", 650},
     {"winograd.memory_share", 0.95},
     {"winograd.launch_us", 2},
     {"winograd.narrow_share", 0.85},

@@ -20,9 +20,10 @@ double products_us(const ImplicitGemm& point, const Config& config, const Target
   const double main_loop = (fit["winograd.k_block_clocks"] * double(tiling.steps) +
                             fit["winograd.column_clocks"] * c.tile_n * double(point.k) / 64) *
                            (config.outputs + 2);
-  const double epilogue = ((fit["winograd.stored_column_clocks"] + point.epilogue_cost / 3.0) * c.tile_n +
-                           fit["winograd.stored_box_clocks"] * hopper::Layout(epilogue_of(config)).boxes) *
-                          config.outputs;
+  const double column = fit["winograd.stored_column_clocks"] + point.epilogue_cost / 3.0 +
+                        fit["winograd.loaded_column_clocks"] * c.chain.inputs();
+  const double box = fit["winograd.stored_box_clocks"] + (config.measures ? fit["winograd.measured_box_clocks"] : 0);
+  const double epilogue = (column * c.tile_n + box * hopper::Layout(epilogue_of(config)).boxes) * config.outputs;
   const double tile_us = 1e-3 * (main_loop + epilogue) / target.sustained_ghz();
   const auto turns = [&](i64 columns) {
     return double(ceil_div<i64>(tiling.clusters_m * c.cluster_m * columns, target.multiprocessors));
