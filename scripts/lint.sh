@@ -38,8 +38,8 @@ emit wgrad 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 kind=wgrad' hopper:passes=1
 emit winograd "$conv math=fast" winograd=4 winograd.cuh passes/{winograd,factors}.cuh
 emit mma "$conv" mma:split=2,serial=1 tiled.cuh mma/warp.cuh passes/{reduce,packing,folding}.cuh depthwise.cuh
 emit simt "$conv" simt:split=1 tiled.cuh mma/fma.cuh measure/reference.cuh depthwise_wgrad.cuh
-emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh dots.cuh passes/col2im.cuh
-emit groups 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16' groups groups.cuh
+emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh dots.cuh passes/{col2im,unfold,interleave}.cuh
+emit groups 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16' groups groups.cuh groups_wgrad.cuh planes.cuh
 emit groups_tma 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16 epilogue=bias+gate+copy:2' groups_tma groups_tma.cuh
 emit stem 'conv f16 n=8 c=3 h=32 w=32 k=64 r=3 s=3' stem stem.cuh
 emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool.cuh probes.cuh

@@ -21,7 +21,7 @@ TEST_F(Learning, AUsersModelSteersOnlyWhatItKnows) {
   const auto explained = [&](const char* arguments) {
     return run_plainly(fmt::format("explain --json {}", arguments)).objects()[0];
   };
-  const Json small = explained("'gemm f16 m=128 n=8192 k=512' --target h100"),
+  const Json small = explained("'gemm f16 m=128 n=512 k=512 batch=16' --target h100"),
              large = explained("'gemm f16 m=8192 n=8192 k=512' --target h200");
   EXPECT_EQ(small["source"], "model");
   EXPECT_THAT(small["kernel"].get<std::string>(), HasSubstr("teams=2"));
@@ -49,12 +49,22 @@ TEST(Models, AModelGivesTheSumOfItsNetworks) {
     const Request request{parse_problem(fmt::format("gemm f16 m={} n=4096 k=512", m)), parse_target("h100")};
     std::set<int> teams;
     for (const auto& [name, factor] : factors(model, request, propose(request).candidates)) {
+      if (Pin(name).has("swap")) continue;  // a kind that it has not seen
       const int count = Pin(name).get("teams", 0);
       teams.insert(count);
       EXPECT_NEAR(std::log2(factor), count == 0 ? 0 : shared + (count == 1 ? 0.125 : -0.75), 1e-5) << name;
     }
     EXPECT_THAT(teams, ElementsAre(0, 1, 2));
   }
+}
+
+TEST(Models, AKindThatAModelHasNotSeenFollowsTheBestThatItHas) {
+  const Model model(test_file("model_v3_networks.txt"));
+  const Request request{parse_problem("gemm f16 m=128 n=4096 k=512"), parse_target("h100")};
+  const std::string seen = "hopper:teams=2", unseen = "hopper:teams=1,stream=1";
+  const auto all = factors(model, request, {costing(seen, 10), costing(unseen, 11)});
+  EXPECT_NEAR(std::log2(all.at(seen)), -1.25, 1e-5);
+  EXPECT_NEAR(all.at(unseen), all.at(seen), 1e-5);
 }
 
 TEST(Models, AVersion3ModelChargesTheKernelsOutsideItsRoster) {

@@ -108,9 +108,9 @@ constexpr auto kKernelKinds = std::to_array<KernelKind>({
      [](const Problem& p, const Pin& k) { return k.family() == "groups" && p.kind() == Kind::wgrad; }},
     {"is_patch_of_one_channel",
      [](const Problem& /*p*/, const Pin& k) { return k.family() == "direct" && k.has("patch"); }},
-    {"is_pooled_in_parts",
+    {"is_large_or_parted_pooling",
      [](const Problem& p, const Pin& k) {
-       return p.pool() && (k.get("sharers", 1) > 32 || k.has("split") || k.has("passes"));
+       return p.pool() && (p.terms() > 64 || k.get("sharers", 1) > 32 || k.has("split") || k.has("passes"));
      }},
     {"has_groups_as_batches",
      [](const Problem& p, const Pin& k) {

@@ -131,9 +131,10 @@ double PoolPass::estimate_us(const Target& target) const {
   const double fetching = config_.sharers >= 32 ? loads * kThreads * config_.vector * config_.run *
                                                       bytes_of(config_.input) / fit["pool.block_bytes_per_clock"]
                                                 : 0;
-  const double clocks = std::max(
-      waves * 8 * (fit["pool.output_instructions"] + merging + loads * (10 + 2 * config_.vector * config_.run)),
-      std::max(fit["pool.latency_clocks"] * (1 + loads / 8), fetching) + merging);
+  // Where cells are neither unrolled nor evenly spaced, each is found by division.
+  const double per_load = (config_.even || config_.window[0] > 0 ? 10 : 60) + 2 * config_.vector * config_.run;
+  const double clocks = std::max(waves * 8 * (fit["pool.output_instructions"] + merging + loads * per_load),
+                                 std::max(fit["pool.latency_clocks"] * (1 + loads / 8), fetching) + merging);
   return fit["pool.launch_us"] + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem_)) +
          1e-4 * clocks / target.clock_ghz;
 }
