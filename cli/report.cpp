@@ -77,7 +77,8 @@ std::string brief(const std::string& kernel) {
     const bool notable = field.starts_with("teams=") || field.starts_with("cluster=") ||
                          field.starts_with("resident=") || field.starts_with("split=") ||
                          field.starts_with("winograd=");
-    if (notable && !field.ends_with("=1") && !field.ends_with("=1x1")) text += fmt::format(" {}", field);
+    if (field == "swap=1" || (notable && !field.ends_with("=1") && !field.ends_with("=1x1")))
+      text += fmt::format(" {}", field);
   }
   return text;
 }

@@ -63,13 +63,11 @@ class Gemm {
     const Tile tile = Scheduler(p_).tile();
     LoaderA a(p_, tile);
     const LoaderB b(tile);
-    constexpr int kOfWeights = kConfig.product.prefetched;
-    const bool streams_weights = (kConfig.product.swapped ? p_.order.tiles_n : p_.order.tiles_m) == 1;
-    const int depth = streams_weights ? 4 : 2;
+    const bool streams_weights = kConfig.product.swapped || p_.order.tiles_m == 1;
     WS_NO_UNROLL
-    for (int left = smaller(tile.k_blocks, larger(kOfWeights, depth)); left > 0; --left) {
+    for (int left = smaller(tile.k_blocks, streams_weights ? kPrefetchedWeights : 2); left > 0; --left) {
       a.prefetch(maps_[kMapA]);
-      if constexpr (kOfWeights == 0) b.prefetch(maps_[kMapB], a.k_position());
+      if constexpr (!kConfig.product.swapped) b.prefetch(maps_[kMapB], a.k_position());
       a.advance();
     }
   }

@@ -1,5 +1,6 @@
-// The parts that make the Hopper kernel a quantised or grouped GEMM.
+// The parts that make the Hopper kernel a quantised, swapped or grouped GEMM.
 #pragma once
+#include "epilogue/slices.cuh"
 #include "hopper.cuh"
 #include "load/grouped.cuh"
 #include "load/scales.cuh"
@@ -10,14 +11,17 @@ namespace ws::hopper {
 
 template <const Config& C>
 struct ProductParts {
-  static constexpr GroupAxis kAxis = C.product.group_axis;
+  static constexpr bool kGrouped = C.product.group_axis != GroupAxis::none,
+                        kCutsRows = C.product.group_axis == GroupAxis::m;
+  static constexpr bool kScaled = C.product.is_scaled(), kSliced = C.product.cluster_k > 1;
 
-  using Scheduler = Either<kAxis == GroupAxis::none, PersistentScheduler<C>, GroupScheduler<C>>;
-  using Unscaled = Either<kAxis == GroupAxis::none, MatrixLoader<C>, Either<kAxis == GroupAxis::m, RowGroupLoader<C>, TermGroupLoader<C>>>;
-  using LoaderA = Either<C.product.is_scaled(), WithScales<C, Unscaled>, Unscaled>;
-  using Mma = Either<C.product.decodes(), DecodingMma<C>, Either<C.product.is_scaled(), ScaledMma<C>, WarpgroupMma<C>>>;
+  using Scheduler = Either<kGrouped, GroupScheduler<C>, Either<kSliced, SliceScheduler<C>, PersistentScheduler<C>>>;
+  using Unscaled = Either<kGrouped, Either<kCutsRows, RowGroupLoader<C>, TermGroupLoader<C>>, MatrixLoader<C>>;
+  using LoaderA = Either<kScaled, WithScales<C, Unscaled>, Unscaled>;
+  using Mma = Either<C.product.decodes(), DecodingMma<C>, Either<kScaled, ScaledMma<C>, WarpgroupMma<C>>>;
+  using Boxes = BoxEpilogue<C, typename LoaderA::Reader::Rows>;
 
-  using Kernel = Gemm<Scheduler, LoaderA, MatrixLoaderB<C>, Mma, BoxEpilogue<C, typename LoaderA::Reader::Rows>>;
+  using Kernel = Gemm<Scheduler, LoaderA, MatrixLoaderB<C>, Mma, Either<kSliced, AfterSlices<C, Boxes>, Boxes>>;
 };
 
 }  // namespace ws::hopper

@@ -66,11 +66,14 @@ class Kernel {
 
   WS_DEVICE int top_row() const { return (kCutsRows ? group_start_ : 0) + work_.tile_m * C.tile_m; }
   WS_DEVICE int rows_end() const { return kCutsRows ? group_end_ : args_.result.rows.size; }
-  WS_DEVICE int term_at(int k_block) const { return (kCutsTerms ? group_start_ : 0) + (work_.first_k_block + k_block) * C.tile_k; }
+  WS_DEVICE int term_at(int k_block) const {
+    return (kCutsTerms ? group_start_ : 0) + (work_.first_k_block + k_block) * C.tile_k;
+  }
 
   template <bool IsA>
   WS_DEVICE auto gather(const Source& source, const ScaleSource& scales, int first) const {
-    if constexpr (C.converts(IsA ? C.a_stored : C.b_stored)) return ConvertingGather<C, IsA>(source, scales, work_.batch, first);
+    if constexpr (C.converts(IsA ? C.a_stored : C.b_stored))
+      return ConvertingGather<C, IsA>(source, scales, work_.batch, first);
     else return Gather<C, IsA>(source, work_.batch, first);
   }
 
@@ -209,7 +212,7 @@ class Kernel {
     for (int i = ptx::thread_index(); i < kRows * kAcross; i += kThreads) {
       const int row = C.result.along_rows ? i % kRows : i / kAcross;
       const int column = (C.result.along_rows ? i / kRows : i % kAcross) * kRun;
-      if (first_row + row >= rows_end()) continue;      // fault: row-edge
+      if (first_row + row >= rows_end()) continue;                  // fault: row-edge
       if (first_column + column >= args_.result.columns) continue;  // fault: column-edge
       Acc acc[kRun];
       WS_UNROLL

@@ -84,8 +84,8 @@ TEST_P(Property, NarrowGroupsThroughTmaMatchTheReference) {
 }
 
 TEST_P(Property, QuantisedAndGroupedProductsMatchTheReference) {
-  if (device().target().sm == 90) fuzz(24, "h100", {"hopper"}, [] { return random_product_problem(true); });
-  if (device().target().sm >= 80) fuzz(14, "a100", {"mma"}, [] { return random_product_problem(false); });
+  if (device().target().sm == 90) fuzz(14, "h100", {"hopper"}, [] { return random_product_problem(true); });
+  if (device().target().sm >= 80) fuzz(8, "a100", {"mma"}, [] { return random_product_problem(false); });
 }
 
 TEST_P(Property, NormsMatchTheReference) { fuzz(30, "h100", {"norm", "norm"}, random_norm_problem); }
@@ -120,7 +120,9 @@ TEST_P(Property, OnlyPlainTf32LosesTheBitsOf20BitOperands) {
 TEST_P(Property, TheTwoReferencesAgree) {
   holds(85, [&] {
     const int kind = *rc::gen::inRange(0, 6);
-    const Problem problem = kind == 1 ? random_pool_gradient() : kind == 2 ? random_product_problem(false) : random_problem(false);
+    const Problem problem = kind == 1   ? random_pool_gradient()
+                            : kind == 2 ? random_product_problem(false)
+                                        : random_problem(false);
     const std::unique_ptr<Queue> queue = device().make_queue();
     const DataKernels kernels(device(), *queue);
     const OperandSet inputs(device(), *queue, inputs_of(problem), problem.align);

@@ -177,6 +177,8 @@ std::string random_hopper_pin(const Problem& problem) {
                   warps == 4 ? between(1, 2) : 1, between(1, 2), one_in(4) ? 2 : 1, between(2, 5), between(1, 4),
                   one_in(5) ? between(2, 3) : 1);
   if (problem.gemm() && one_in(3)) pin += ",swap=1";
+  if (problem.gemm() && one_in(3))
+    return Pin(fmt::format("swap=1,teams=1,cluster=1x1,split={},serial=1", between(2, 4))).over(Pin(pin)).text();
   if (std::string_view(load) == "wgrad") pin += fmt::format(",panel={}", among({64, 32, 16}));
   if (one_in(3)) pin += fmt::format(",passes={}", between(1, 2));
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));

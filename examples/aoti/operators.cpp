@@ -57,6 +57,7 @@ at::ScalarType storage_of(warpsmith::DType type) {
     case DType::bf16: return at::kBFloat16;
     case DType::f64: return at::kDouble;
     case DType::s8: return at::kChar;
+    case DType::u4:
     case DType::u8: return at::kByte;
     case DType::s32: return at::kInt;
     case DType::e4m3: return at::kFloat8_e4m3fn;

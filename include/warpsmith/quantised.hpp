@@ -1,4 +1,5 @@
-// Products of quantised tensors, grouped products, and the packing of a checkpoint's weights. docs/quantised.md says more.
+// Products of quantised tensors, grouped products, and the packing of a checkpoint's weights. docs/quantised.md says
+// more.
 #pragma once
 #include "warpsmith/calls.hpp"
 

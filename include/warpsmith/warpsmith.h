@@ -112,10 +112,11 @@ warpsmith_status warpsmith_norm(const warpsmith_tensor* x, const warpsmith_tenso
                                 const warpsmith_normalisation* normalisation, const warpsmith_epilogue* epilogue,
                                 void* stream, const warpsmith_options* options);
 /* weight, dweight and dbias are all given, or all null. */
-warpsmith_status warpsmith_norm_gradient(const warpsmith_tensor* dy, const warpsmith_tensor* x, const warpsmith_tensor* dx,
-                                         const warpsmith_normalisation* normalisation, const warpsmith_tensor* weight,
-                                         const warpsmith_tensor* dweight, const warpsmith_tensor* dbias,
-                                         const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options);
+warpsmith_status warpsmith_norm_gradient(const warpsmith_tensor* dy, const warpsmith_tensor* x,
+                                         const warpsmith_tensor* dx, const warpsmith_normalisation* normalisation,
+                                         const warpsmith_tensor* weight, const warpsmith_tensor* dweight,
+                                         const warpsmith_tensor* dbias, const warpsmith_epilogue* epilogue,
+                                         void* stream, const warpsmith_options* options);
 
 /* Quantised and grouped products. Scales are null for an operand that has none for blocks. */
 

@@ -41,7 +41,7 @@ struct Product {
   bool quantised = false;  ///< the operands are then as `a` and `b` say, and the input type is that of the sums' kind
   StoredForm a, b;
   bool swapped = false;  ///< A is the problem's B: the weights
-  int prefetched = 0;    ///< k-blocks of them that start towards L2 before the previous kernel has ended
+  int cluster_k = 1;     ///< blocks of a cluster that split one tile's sum
   GroupAxis group_axis = GroupAxis::none;
   int most_groups = 0;  ///< a power of two, from 32
 
@@ -92,12 +92,21 @@ struct Config {
 /// The widest swizzle whose rows divide `bytes`.
 WS_INLINE constexpr int row_bytes_for(int bytes) { return smaller(bytes & -bytes, 128); }
 
-/// A consumer thread's registers for accumulators. fp8 has two for each: the tensor cores', and a total.
-WS_INLINE constexpr int accumulator_registers(const Config& c) {
-  return c.tile_m * c.tile_n / (32 * c.warps) * (is_fp8(c.input) ? 2 : 1);
+/// Whether a warpgroup's two blocks of 64 rows take turns in the same accumulators, which leaves fp8 room for a larger
+/// tile.
+WS_INLINE constexpr bool promotes_in_turn(const Config& c) {
+  return is_fp8(c.input) && c.load == Load::matrix && c.tile_m == 256 && c.warps == 8 && c.tile_n > 96 &&
+         c.product.group_axis == GroupAxis::none;
 }
 
-constexpr int kBoxRows = 16;  ///< each warp stores its own rows, so an epilogue needs no barrier between warps
+/// A consumer thread's registers for accumulators. fp8 has totals as well as the tensor cores' sums.
+WS_INLINE constexpr int accumulator_registers(const Config& c) {
+  const int sums = c.tile_m * c.tile_n / (32 * c.warps);
+  return sums + (!is_fp8(c.input) ? 0 : promotes_in_turn(c) ? sums / 2 : sums);
+}
+
+constexpr int kPrefetchedWeights = 4;  ///< k-blocks that start towards L2 before the previous kernel has ended
+constexpr int kBoxRows = 16;           ///< each warp stores its own rows, so an epilogue needs no barrier between warps
 
 /// The arguments' tensor maps. After these come the chain's inputs, and then its outputs.
 enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
@@ -106,6 +115,9 @@ WS_INLINE constexpr int maps_for(const Chain& chain) { return kMapInputs + chain
 
 /// The moments of one warp's rows: the numbers for each column, and a count.
 WS_INLINE constexpr int strip_bytes(const Config& c) { return c.moments ? 4 * int(c.measure) * c.tile_n + 16 : 0; }
+
+/// The sums that the first block of a cluster takes from the others along k. They follow their barrier.
+WS_INLINE constexpr int slice_bytes(const Config& c) { return (c.product.cluster_k - 1) * c.tile_m * c.tile_n * 4; }
 
 /// The halo loader's patch of the image, with its border.
 struct HaloLayout {
@@ -167,7 +179,7 @@ struct Layout {
   int box_row, box_columns, box_bytes, boxes;  ///< `boxes` make up one warp's share of a tile
   bool transposed;                             ///< a box is stored column by column
   int inputs, outputs, first_input, planes, warp_staging, maps;
-  int loader, staging, strips, group_table, barriers, loader_barriers, total;
+  int loader, staging, strips, group_table, slices, barriers, loader_barriers, total;
 
   WS_INLINE constexpr explicit Layout(const Config& c)
       : blocks_m(c.tile_m / (16 * c.warps)),
@@ -200,7 +212,8 @@ struct Layout {
         staging(loader + LoaderNeeds::of(c).own_bytes),
         strips(staging + consumer_warps * warp_staging),
         group_table(strips + consumer_warps * strip_bytes(c)),
-        barriers(group_table + 8 * c.product.most_groups),
+        slices(group_table + 8 * c.product.most_groups),
+        barriers(slices + (c.product.cluster_k > 1 ? 16 + slice_bytes(c) : 0)),
         loader_barriers(barriers + 8 * 2 * c.stages),
         total(loader_barriers + 8 * (2 * c.patches + consumer_warps)) {
     threads = 32 * (consumer_warps + (uses_setmaxnreg ? 4 : 1 + LoaderNeeds::of(c).own_warps));

@@ -34,8 +34,8 @@ struct ProductExtras {
 /// Where a group ends, whatever its offset says: neither before it starts, nor outside the tensors.
 WS_INLINE constexpr int group_end(int offset, int start, int extent) { return smaller(larger(offset, start), extent); }
 
-/// Which of a row's nibbles holds term `k` of u4 weights. Each 16 bytes have 32 terms, in the order of the tensor cores'
-/// fragments: a lane takes one word, and one mask picks a pair of neighbouring terms out of it.
+/// Which of a row's nibbles holds term `k` of u4 weights. Each 16 bytes have 32 terms, in the order of the tensor
+/// cores' fragments: a lane takes one word, and one mask picks a pair of neighbouring terms out of it.
 WS_INLINE constexpr i64 nibble_of(i64 k) { return k / 32 * 32 + k % 8 / 2 * 8 + k % 2 * 4 + k % 32 / 8; }
 
 }  // namespace ws

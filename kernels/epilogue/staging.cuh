@@ -131,6 +131,7 @@ class Staging {
       WS_UNROLL
       for (int plane = 0; plane < Planes; ++plane) {
         auto from = place(box);
+        if constexpr (C.product.group_axis == GroupAxis::m) from = rows_.unclipped(from);
         if ((C.unbatched_maps >> (FirstMap + plane) & 1) != 0) from.at[sizeof(from.at) / sizeof(int) - 1] = 0;
         ptx::tma_load(slot(plane + (FirstMap == kMapC ? 0 : kFirstInput), box), maps_[FirstMap + plane], barrier_,
                       from.at);

@@ -39,7 +39,8 @@ class ConvertingGather {
           ptx::store_shared(row + 8 * index, Pack<u32, 2>{{decoder.bytes(word), decoder.bytes(word >> 16)}});
         } else {
           WS_UNROLL
-          for (int pair = 0; pair < 4; ++pair) ptx::store_shared(row + index / 4 * 64 + 16 * pair + index % 4 * 4, decoder.nibbles(word, pair));
+          for (int pair = 0; pair < 4; ++pair)
+            ptx::store_shared(row + index / 4 * 64 + 16 * pair + index % 4 * 4, decoder.nibbles(word, pair));
         }
       }
     }
@@ -62,7 +63,8 @@ class ConvertingGather {
     u32 word = 0;
     WS_UNROLL
     for (int i = 0; i < 4; ++i)
-      if (k + i * kPacking < k_end_) word |= u32(ptx::load_global<u8>(row + (k / kPacking + i) * source_.k.strides[3])) << 8 * i;
+      if (k + i * kPacking < k_end_)
+        word |= u32(ptx::load_global<u8>(row + (k / kPacking + i) * source_.k.strides[3])) << 8 * i;
     return word;
   }
 

@@ -18,18 +18,23 @@ class Decoder {
   }
 
   /// The `pair`th of the four in a word of u4.
-  WS_DEVICE u32 nibbles(u32 word, int pair) const { return finish(ptx::mask_and_set(word >> 4 * pair, 0x000f000f, kBase)); }
+  WS_DEVICE u32 nibbles(u32 word, int pair) const {
+    return finish(ptx::mask_and_set(word >> 4 * pair, 0x000f000f, kBase));
+  }
 
   /// The two low bytes of a word of 8-bit values.
   WS_DEVICE u32 bytes(u32 word) const {
     u32 pair;
     if constexpr (is_fp8(Stored)) {
       pair = ptx::fp8_to_f16_pair<Stored>(word);
-      if constexpr (T != Type::f16) pair = ptx::pack<T>(ptx::unpack<Type::f16, 0>(pair), ptx::unpack<Type::f16, 1>(pair));
+      if constexpr (T != Type::f16)
+        pair = ptx::pack<T>(ptx::unpack<Type::f16, 0>(pair), ptx::unpack<Type::f16, 1>(pair));
     } else {
       // A byte is the last bits of 2^23 plus its value. That spares a conversion, which has a quarter of the rate.
       constexpr u32 kShift = Stored == Type::s8 ? 128 : 0;
-      const auto value = [](u32 bits) { return bit_cast<float>((bits & 0xff) ^ (0x4b000000 | kShift)) - (0x1p23F + kShift); };
+      const auto value = [](u32 bits) {
+        return bit_cast<float>((bits & 0xff) ^ (0x4b000000 | kShift)) - (0x1p23F + kShift);
+      };
       pair = ptx::pack<T>(value(word), value(word >> 8));
     }
     return Scaled ? finish(pair) : pair;

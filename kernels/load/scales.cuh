@@ -8,6 +8,53 @@
 
 namespace ws::hopper {
 
+/// A lane's share of one operand's scales for a tile. One warp must keep up with the tensor cores, so all that does not
+/// change along k is worked out once.
+template <const Config& C, bool OfA>
+class LaneScales {
+ public:
+  WS_DEVICE LaneScales(const Params& p, int batch, int first)
+      : extras_(extras_of<C>(p)), source_(OfA ? extras_.a : extras_.b), corner_(source_.at(batch, 0, 0)) {
+    constexpr int kRun = kTile.outer_run;
+    WS_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int outer = first + (32 * turn + lane_) * kRun;
+      offsets_[turn] =
+          outer < (OfA ? p.m : p.n) ? source_.outer_block.quotient(outer) * u32(source_.outer_stride) : kOutside;
+    }
+  }
+
+  /// Calls `visit(offset in the stage, address, exists)`.
+  template <class Visit>
+  WS_DEVICE void for_each(int k_block, const Visit& visit) const {
+    constexpr ScaleTile kOwn = kTile;
+    constexpr int kStart = kLayout.a_bytes + kLayout.b_bytes + (OfA ? 0 : kLayout.a_scales.bytes);
+    WS_UNROLL
+    for (int run = 0; kOwn.bytes > 0 && run < C.tile_k; run += kOwn.k_run) {
+      const int k = k_block * C.tile_k + run;
+      const Address line = corner_ + u64(source_.k_block.quotient(k) * u32(source_.k_stride));
+      WS_UNROLL
+      for (int turn = 0; turn < kTurns; ++turn) {
+        if (kOwn.across % 32 != 0 && 32 * turn + lane_ >= kOwn.across) continue;
+        visit(kStart + kOwn.offset(0, run) + 4 * (32 * turn + lane_), line + offsets_[turn],
+              offsets_[turn] != kOutside && k < extras_.k);
+      }
+    }
+  }
+
+ private:
+  static constexpr Layout kLayout{C};
+  static constexpr ScaleTile kTile = OfA ? kLayout.a_scales : kLayout.b_scales;
+  static constexpr int kTurns = ceil_div(kTile.across, 32);
+  static constexpr u32 kOutside = ~0U;
+
+  const ProductExtras& extras_;
+  const ScaleSource& source_;
+  const Address corner_;
+  const int lane_ = ptx::thread_index() % 32;
+  u32 offsets_[kTurns];
+};
+
 template <const Config& C, class Loader>
 class WithScales : public Loader {
  public:
@@ -16,26 +63,23 @@ class WithScales : public Loader {
   template <class Scheduler>
   WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap& /*map*/, u32 shared) {
     if (warp != 0) return;
-    constexpr int kFirst = kLayout.a_bytes + kLayout.b_bytes, kStageBytes = kLayout.stage_bytes;
-    if constexpr (C.product.prefetched > 0) {
-      const auto tile = Scheduler(p).tile();
-      WS_NO_UNROLL
-      for (int k_block = 0; k_block < smaller(tile.k_blocks, C.product.prefetched); ++k_block)
-        for_each_scale<true>(p, tile, k_block, [](u32 /*offset*/, Address from, bool exists) {
-          if (exists) ptx::prefetch_to_l2(from);
-        });
-    }
+    if constexpr (C.product.swapped) prefetch_scales(p, Scheduler(p).tile());
     follow_previous_kernel();
+    constexpr Layout kLayout{C};
     Pipeline<C.stages> pipeline(shared + kLayout.barriers);
     WS_NO_UNROLL
     for (Scheduler scheduler(p); scheduler.has_tile(); scheduler.advance()) {
       const auto tile = scheduler.tile();
+      const LaneScales<C, true> a(p, tile.batch, Loader::first_row(tile));
+      const LaneScales<C, false> b(p, tile.batch, tile.column);
       WS_NO_UNROLL
-      for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
-        const u32 barrier = pipeline.acquire(), scales = shared + pipeline.slot() * kStageBytes + kFirst;
-        const auto copy = [&](u32 offset, Address from, bool exists) { ptx::cp_async<4>(scales + offset, from, exists); };
-        for_each_scale<true>(p, tile, k_block, copy);
-        for_each_scale<false>(p, tile, k_block, copy);
+      for (int k_block = tile.first_k_block; k_block < tile.first_k_block + tile.k_blocks; ++k_block) {
+        const u32 barrier = pipeline.acquire(), stage = shared + pipeline.slot() * kLayout.stage_bytes;
+        const auto copy = [&](u32 offset, Address from, bool exists) {
+          ptx::cp_async<4>(stage + offset, from, exists);
+        };
+        a.for_each(k_block, copy);
+        b.for_each(k_block, copy);
         ptx::cp_async_arrive(barrier);
         pipeline.advance();
       }
@@ -45,25 +89,13 @@ class WithScales : public Loader {
   }
 
  private:
-  static constexpr Layout kLayout{C};
-
-  /// Calls `visit(offset, address, exists)` for this lane's share.
-  template <bool OfA, class AnyTile, class Visit>
-  WS_DEVICE static void for_each_scale(const Params& p, const AnyTile& tile, int k_block, const Visit& visit) {
-    constexpr ScaleTile kTile = OfA ? kLayout.a_scales : kLayout.b_scales;
-    constexpr int kStart = OfA ? 0 : kLayout.a_scales.bytes;
-    const ProductExtras& extras = extras_of<C>(p);
-    const int lane = ptx::thread_index() % 32, first = OfA ? Loader::first_row(tile) : tile.column;
-    WS_UNROLL
-    for (int run = 0; kTile.bytes > 0 && run < C.tile_k; run += kTile.k_run) {
-      const int k = (tile.first_k_block + k_block) * C.tile_k + run;
-      WS_UNROLL
-      for (int turn = 0; turn < kTile.across; turn += 32) {
-        const int within = (turn + lane) * kTile.outer_run, outer = first + within;
-        if (turn + lane < kTile.across)
-          visit(kStart + kTile.offset(within, run), (OfA ? extras.a : extras.b).at(tile.batch, outer, k),
-                outer < (OfA ? p.m : p.n) && k < extras.k);
-      }
+  WS_DEVICE static void prefetch_scales(const Params& p, const Tile& tile) {
+    const LaneScales<C, true> a(p, tile.batch, Loader::first_row(tile));
+    WS_NO_UNROLL
+    for (int k_block = 0; k_block < smaller(tile.k_blocks, kPrefetchedWeights); ++k_block) {
+      a.for_each(tile.first_k_block + k_block, [](u32 /*offset*/, Address from, bool exists) {
+        if (exists) ptx::prefetch_to_l2(from);
+      });
     }
   }
 };

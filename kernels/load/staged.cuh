@@ -37,7 +37,7 @@ struct StagedLoader {
     struct Operand {
       SharedOperand<!C.a_along_m, kLayout.a_row, C.tile_k> tile;
       u32 stage;
-      bool is_idle = false;  ///< none of the warpgroup's rows will be stored
+      int live_rows = 0;  ///< with groups of rows: the warpgroup's that lie before the group's end
       WS_DEVICE u64 descriptor(int block, int slice) const { return tile.descriptor(block * kBlockBytes, slice); }
     };
 

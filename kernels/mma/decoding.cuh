@@ -81,8 +81,10 @@ class DecodingMma {
     WS_UNROLL
     for (int i = 0; i < 4; ++i) {
       const RowDecoder& decoder = weights.decoders[k / kRun][i % 2];
-      if constexpr (kNibbles) fragment[i] = decoder.nibbles(weights.words[k / 64][k / 32 % 2 * 2 + i % 2], k / 8 % 4 + i / 2);
-      else fragment[i] = decoder.bytes(ptx::load_shared<u16>((weights.bytes_at ^ k) + i % 2 * 8 * kRowBytes + i / 2 * 8));
+      if constexpr (kNibbles)
+        fragment[i] = decoder.nibbles(weights.words[k / 64][k / 32 % 2 * 2 + i % 2], k / 8 % 4 + i / 2);
+      else
+        fragment[i] = decoder.bytes(ptx::load_shared<u16>((weights.bytes_at ^ k) + i % 2 * 8 * kRowBytes + i / 2 * 8));
       ptx::wgmma_settle(fragment[i]);
     }
   }

@@ -9,10 +9,8 @@ namespace ws::hopper {
 template <const Config& C>
 class ScaledMma : public WarpgroupMma<C> {
  public:
-  /// The scales are read while the tensor cores work.
   template <class A, class B>
   WS_DEVICE void multiply(const A& a, const B& b, bool first) {
-    WarpgroupMma<C>::multiply(a, b, first);
     constexpr ScaleTile kRows = kLayout.a_scales, kColumns = kLayout.b_scales;
     constexpr u32 kFirst = kLayout.a_bytes + kLayout.b_bytes;
     WS_UNROLL
@@ -24,18 +22,10 @@ class ScaledMma : public WarpgroupMma<C> {
     WS_UNROLL
     for (int i = 0; i < kRuns; ++i)
       runs_[i] = C.product.b.is_scaled() ? ptx::load_shared<float>(columns_at_ + kColumns.offset(i * kRun, 0)) : 1;
+    WarpgroupMma<C>::multiply(a, b, first, adder());
   }
 
-  WS_DEVICE void wait_for_all_but_last() {
-    this->wait();
-    Pack<float, 2> pair{};
-    this->promote([&](int index, u32 bits, float total) {
-      const int block = index / (C.tile_n / 2), column = index % (C.tile_n / 2) / 4 * 8;
-      if (kEachColumn && index % 4 == 0) pair = ptx::load_shared<Pack<float, 2>>(columns_at_ + 4 * (column + column_));
-      const float scale = rows_[block * kRowsHeld + index / 2 % kRowsHeld] * (kEachColumn ? pair.v[index % 2] : runs_[column / kRun]);
-      return fmaf(float(bit_cast<AccumulatorOf<C.product.a.type>>(bits)), scale, total);
-    });
-  }
+  WS_DEVICE void wait_for_all_but_last() { WarpgroupMma<C>::wait_for_all_but_last(adder()); }
 
  private:
   static constexpr Layout kLayout{C};
@@ -47,9 +37,20 @@ class ScaledMma : public WarpgroupMma<C> {
   static constexpr int kRun = C.product.b.outer_run > 1 ? kLayout.b_scales.outer_run : C.tile_n;
   static constexpr int kRuns = C.tile_n / kRun;
 
+  WS_DEVICE auto adder() {
+    return [this](int index, u32 bits, float total) {
+      const int block = index / (C.tile_n / 2), column = index % (C.tile_n / 2) / 4 * 8;
+      if (kEachColumn && index % 4 == 0) pair_ = ptx::load_shared<Pack<float, 2>>(columns_at_ + 4 * (column + column_));
+      const float of_column = kEachColumn ? pair_.v[index % 2] : runs_[column / kRun];
+      return fmaf(float(bit_cast<AccumulatorOf<C.product.a.type>>(bits)),
+                  rows_[block * kRowsHeld + index / 2 % kRowsHeld] * of_column, total);
+    };
+  }
+
   const u32 row_ = first_row_of_warp<C>() + ptx::thread_index() % 32 / 4, column_ = ptx::thread_index() % 4 * 2;
-  u32 columns_at_;
-  float rows_[kBlocks * kRowsHeld], runs_[kRuns];
+  u32 columns_at_ = 0;
+  float rows_[kBlocks * kRowsHeld]{}, runs_[kRuns]{};
+  Pack<float, 2> pair_{};
 };
 
 }  // namespace ws::hopper

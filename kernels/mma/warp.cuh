@@ -71,7 +71,8 @@ class WarpMma : public WarpAccumulators<C> {
 
   template <Type T, class Sum>
   WS_DEVICE static void multiply_main(Sum (&d)[4], const Fragment& a, const Fragment& b, int half) {
-    if constexpr (is_integer(T)) ptx::mma<C.a_stored.type, C.b_stored.type>(d, a.main, {b.main[half], b.main[half + 1]});
+    if constexpr (is_integer(T))
+      ptx::mma<C.a_stored.type, C.b_stored.type>(d, a.main, {b.main[half], b.main[half + 1]});
     else ptx::mma<T>(d, a.main, {b.main[half], b.main[half + 1]});
   }
 

@@ -44,6 +44,15 @@ WS_DEVICE void mbarrier_arrive_at(u32 barrier, u32 rank) {
                : "r"(barrier), "r"(rank)
                : "memory");
 }
+/// Stores 16 bytes in the cluster's block `rank`, and counts them on its barrier there.
+WS_DEVICE void store_async(u32 to, const u32 (&words)[4], u32 barrier, u32 rank) {
+  asm volatile(
+      "{.reg .b32 a, b; mapa.shared::cluster.u32 a, %0, %2; mapa.shared::cluster.u32 b, %1, %2;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [a], {%3, %4, %5, %6}, [b];}"
+      :
+      : "r"(to), "r"(barrier), "r"(rank), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+      : "memory");
+}
 /// Waits until the phase of this parity is over. A new barrier counts as having finished an odd phase.
 WS_DEVICE void mbarrier_wait(u32 barrier, u32 parity) {
   asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again;}"

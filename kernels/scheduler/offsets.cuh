@@ -40,7 +40,9 @@ class GroupScheduler {
   WS_DEVICE GroupTile tile() const { return kCutsRows ? tile_of_rows(index_) : tile_of_terms(index_); }
 
   WS_DEVICE bool has_previous() const { return index_ >= clusters_; }
-  WS_DEVICE int previous_k_blocks() const { return kCutsRows ? order_.k_blocks : tile_of_terms(index_ - clusters_).k_blocks; }
+  WS_DEVICE int previous_k_blocks() const {
+    return kCutsRows ? order_.k_blocks : tile_of_terms(index_ - clusters_).k_blocks;
+  }
   WS_DEVICE bool has_next() const { return index_ + clusters_ < count_; }
 
  private:
@@ -95,7 +97,8 @@ class GroupScheduler {
     }
     const int earlier = of_earlier_lanes(tile_rows, lane, [](int a, int b) { return a + b; });
     WS_UNROLL
-    for (int i = 0; i < kEach; ++i) ptx::store_shared(entry_at(lane * kEach + i), Entry{entries[i].end, earlier + entries[i].tile_rows});
+    for (int i = 0; i < kEach; ++i)
+      ptx::store_shared(entry_at(lane * kEach + i), Entry{entries[i].end, earlier + entries[i].tile_rows});
   }
 
   WS_DEVICE int column_of(int across) const { return (across * C.cluster_n + place_.n) * C.tile_n; }

@@ -49,7 +49,7 @@ def checkpoint(format, bits, q, scales, zeros):
 
 
 @pytest.mark.parametrize(
-    "format, bits, shuffled",
+    ("format", "bits", "shuffled"),
     [("gptq", 4, True), ("gptq_v2", 4, False), ("awq", 4, False), ("compressed-tensors", 4, False), ("gptq", 8, False)],
 )
 def test_a_packed_checkpoint_multiplies_as_its_weights_do(integers, format, bits, shuffled):
@@ -65,13 +65,14 @@ def test_a_packed_checkpoint_multiplies_as_its_weights_do(integers, format, bits
     same(got, x.cpu().double() @ ((q - zeros[g_idx]) * scales[g_idx].double()) + bias.cpu())
 
     from_numpy = warpsmith.pack_weights(*(tensor.numpy() for tensor in tensors), format=format, bits=bits)
-    assert numpy.array_equal(from_numpy.values, packed.values) and numpy.array_equal(from_numpy.scales, packed.scales)
+    assert numpy.array_equal(from_numpy.values, packed.values)
+    assert numpy.array_equal(from_numpy.scales, packed.scales)
 
 
 def test_packing_says_what_is_wrong():
     weights, scales = torch.zeros(16, 8, dtype=torch.int32), torch.ones(2, 8, dtype=torch.float16)
     symmetric = warpsmith.pack_weights(weights, scales, format="gptq", dtype=torch.bfloat16)
-    assert symmetric.scales[0, 0].tolist() == [1, 8] and symmetric.group_size == 64
+    assert (symmetric.scales[0, 0].tolist(), symmetric.group_size) == ([1, 8], 64)
     for changes, message in [
         ({"format": "awq"}, "Check the format"),
         ({"format": "gguf"}, "format"),
@@ -97,7 +98,7 @@ WHOLE = 1024
 BLOCKS = [((WHOLE, WHOLE), (WHOLE, WHOLE)), ((1, WHOLE), (WHOLE, 1)), ((1, 128), (128, 128))]
 
 
-@pytest.mark.parametrize("a_block, b_block", BLOCKS)
+@pytest.mark.parametrize(("a_block", "b_block"), BLOCKS)
 def test_scaled_products_by_function_and_through_the_back_end(integers, a_block, b_block):
     operands, expected = scaled_operands(integers, a_block, b_block)
     bias = integers(144, dtype=torch.bfloat16)
@@ -109,7 +110,7 @@ def test_scaled_products_by_function_and_through_the_back_end(integers, a_block,
 
     with warpsmith.record() as problems:
         same(torch.compile(layer, backend=without_inductor, dynamic=False)(*operands), expected)
-    assert len(problems) == 1 and "bias+relu" in str(problems[0])
+    assert ["bias+relu" in str(problem) for problem in problems] == [True]
 
 
 def test_the_back_end_takes_the_second_form_of_scaled_products(integers):
@@ -180,7 +181,7 @@ def test_batch_invariance_reaches_the_problem(integers):
 
 
 @pytest.mark.parametrize(
-    "config, own",
+    ("config", "own"),
     [
         (transformers.Qwen3MoeConfig, {"num_experts": 4, "moe_intermediate_size": 32}),
         (transformers.MixtralConfig, {"num_local_experts": 4}),

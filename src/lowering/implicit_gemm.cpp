@@ -219,7 +219,8 @@ ImplicitGemm lower_to_gemm(const Problem& problem, const Target& target) {
   ImplicitGemm gemm = lower_to_gemm(problem);
   // Only where writing is nearly all of the work, and L2 could not keep the result: each of its halves has a copy.
   const double written = double(gemm.batch) * double(gemm.m) * double(gemm.n) * bytes_of(problem.out);
-  gemm.streams = gemm.k <= 64 && gemm.group_axis != GroupAxis::m && written > 0.8 * gemm.bytes && 2 * written > double(target.l2_bytes);
+  gemm.streams = gemm.k <= 64 && gemm.group_axis != GroupAxis::m && written > 0.8 * gemm.bytes &&
+                 2 * written > double(target.l2_bytes);
   return gemm;
 }
 

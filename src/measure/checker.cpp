@@ -133,7 +133,8 @@ std::vector<KernelSource> Checker::sources(const Problem& problem) {
   std::vector<KernelSource> sources = DataKernels::sources();
   if (!is_small(problem)) sources.insert(sources.begin(), reference_source(reference_input(problem)));
   if (!is_small(problem) && reference_input(problem) != problem.dtype) sources.push_back(expand_source());
-  if (!is_small(problem) && (problem.norm() || problem.prologue || problem.ends_in_moments())) sources.push_back(statistics_source());
+  if (!is_small(problem) && (problem.norm() || problem.prologue || problem.ends_in_moments()))
+    sources.push_back(statistics_source());
   return sources;
 }
 

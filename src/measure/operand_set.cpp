@@ -46,7 +46,8 @@ std::string random_offsets(const Gemm& op, Data data, u64 seed) {
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
   const i64 taken = data == Data::integers ? extent - extent / 8 : extent;
   std::vector<int> offsets(op.groups);
-  std::ranges::transform(ends, offsets.begin(), [&](double end) { return int(std::lround(end / ends.back() * double(taken))); });
+  std::ranges::transform(ends, offsets.begin(),
+                         [&](double end) { return int(std::lround(end / ends.back() * double(taken))); });
   return {reinterpret_cast<const char*>(offsets.data()), offsets.size() * sizeof(int)};
 }
 
@@ -99,10 +100,16 @@ void DataKernels::fill(const OperandSet& set, const Problem& problem, Data data,
   for (const Operand& operand : set.operands()) {
     const Address address = set.addresses()[operand.slot];
     if (operand.slot == kOffsets) queue_.upload(address, random_offsets(*problem.gemm(), data, seed));
-    else if (!operand.is_output) fill(set, operand, distribution_for(problem, operand, data), seed * kSlots + operand.slot);
+    else if (!operand.is_output)
+      fill(set, operand, distribution_for(problem, operand, data), seed * kSlots + operand.slot);
     if (operand.slot != kScaleB || !is_half(operand.type)) continue;
     const Distribution zero_points{measure::Values::integers, 0, 15};
-    launch(set, {.to = address + 2, .count = operand.span() / 2, .seed = seed, .type = operand.type, .distribution = zero_points, .stride = 2});
+    launch(set, {.to = address + 2,
+                 .count = operand.span() / 2,
+                 .seed = seed,
+                 .type = operand.type,
+                 .distribution = zero_points,
+                 .stride = 2});
   }
 }
 

@@ -157,7 +157,9 @@ class Reference {
       const auto range = [&](GroupAxis axis, i64 size) {
         return op.group_axis == axis ? std::pair{bounds_[batch], bounds_[batch + 1]} : std::pair{0L, size};
       };
-      const auto row = [&](auto& array, i64 index) { return array.row(array.extents[0] > 1 ? batch : 0, {0, 0, index}); };
+      const auto row = [&](auto& array, i64 index) {
+        return array.row(array.extents[0] > 1 ? batch : 0, {0, 0, index});
+      };
       for (auto [i, rows_end] = range(GroupAxis::m, op.m); i < rows_end; ++i) {
         Sum* d = row(sums_, i);
         for (auto [k, terms_end] = range(GroupAxis::k, op.k); k < terms_end; ++k) {
@@ -257,10 +259,9 @@ Edges cpu_reference(Device& device, Queue& queue, const Problem& problem, const 
   const auto results = Reference(queue, problem, inputs).evaluate(rules);
   Edges edges(device, queue, problem);
   for (size_t i = 0; i < results.size(); ++i)
-    upload_edges(queue, edges, edges.low.operands()[i],
-                 [&](size_t index, int side) {
-                   return index < results[i].size() ? rules.edge(results[i][index], side) : ~0UL;  // which is poison
-                 });
+    upload_edges(queue, edges, edges.low.operands()[i], [&](size_t index, int side) {
+      return index < results[i].size() ? rules.edge(results[i][index], side) : ~0UL;  // which is poison
+    });
   return edges;
 }
 

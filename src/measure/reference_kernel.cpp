@@ -43,7 +43,8 @@ void describe(measure::ReferenceArguments& args, const Norm& op) {
 }
 
 /// Makes `tensor` stand for the true values of A or B, which lie in what it returns.
-Buffer expand(Device& device, Queue& queue, const Problem& p, const OperandSet& inputs, bool is_a, measure::Tensor& tensor) {
+Buffer expand(Device& device, Queue& queue, const Problem& p, const OperandSet& inputs, bool is_a,
+              measure::Tensor& tensor) {
   const Gemm& op = *p.gemm();
   const Operand& stored = *find_operand(inputs.operands(), is_a ? kFirst : kSecond);
   const int outer = is_a ? 3 : 4, depth = is_a ? 4 : 3;
@@ -70,7 +71,8 @@ Buffer expand(Device& device, Queue& queue, const Problem& p, const OperandSet& 
 }
 
 /// The plain product that one group is.
-measure::ReferenceArguments of_group(measure::ReferenceArguments args, const Problem& p, i64 group, i64 start, i64 end) {
+measure::ReferenceArguments of_group(measure::ReferenceArguments args, const Problem& p, i64 group, i64 start,
+                                     i64 end) {
   const bool cuts_rows = p.gemm()->group_axis == GroupAxis::m;
   const auto move = [&](measure::Tensor& tensor, Type type, int axis) {
     tensor.address += (group * tensor.strides[0] + (axis < 0 ? 0 : start * tensor.strides[axis])) * bytes_of(type);
@@ -154,14 +156,16 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
   std::vector<Buffer> expanded;
   for (measure::Tensor* tensor : {&args.first, &args.second})
     if (reference_input(p) != p.dtype)
-      regions.push_back(expanded.emplace_back(expand(device, queue, p, inputs, tensor == &args.first, *tensor)).region());
+      regions.push_back(
+          expanded.emplace_back(expand(device, queue, p, inputs, tensor == &args.first, *tensor)).region());
   const auto launch = [&](measure::ReferenceArguments part) {
     device.launch({*device.kernel(reference_source(reference_input(p))), measuring_grid(device, outputs[0].elements()),
                    &part, regions, queue.stream()});
   };
   if (p.gemm() && p.gemm()->is_grouped()) {
     const std::vector<i64> bounds = group_bounds(queue, *p.gemm(), inputs);
-    for (i64 group = 0; group < p.gemm()->groups; ++group) launch(of_group(args, p, group, bounds[group], bounds[group + 1]));
+    for (i64 group = 0; group < p.gemm()->groups; ++group)
+      launch(of_group(args, p, group, bounds[group], bounds[group + 1]));
   } else {
     launch(args);
   }

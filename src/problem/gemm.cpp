@@ -83,15 +83,20 @@ void Gemm::check_types(Type a_type) const {
   const bool narrow_weights = is_half(a_type) && bytes_of(b) == 1;
   const auto is_byte = [](Type type) { return type == Type::s8 || type == Type::u8; };
   if (b_type && !narrow_weights && !(is_fp8(a_type) && is_fp8(b)) && !(is_byte(a_type) && is_byte(b)))
-    throw bad_input("b is {}, and a is {}. They may differ only as two fp8 types, as s8 and u8, or as f16 or bf16 "
-                    "times weights of 4 or 8 bits.", name_of(b), name_of(a_type));
+    throw bad_input(
+        "b is {}, and a is {}. They may differ only as two fp8 types, as s8 and u8, or as f16 or bf16 "
+        "times weights of 4 or 8 bits.",
+        name_of(b), name_of(a_type));
   if (a_block && bytes_of(a_type) != 1) throw bad_input("a_block scales 8-bit values, and a is {}", name_of(a_type));
   if (b_block && bytes_of(b) != 1) throw bad_input("b_block scales 4- or 8-bit values, and b is {}", name_of(b));
   if (b_block && narrow_weights && b_block.outer != 1)
-    throw bad_input("beside {} activations each column has its own scales: use b_block=1x{}", name_of(a_type), b_block.k);
+    throw bad_input("beside {} activations each column has its own scales: use b_block=1x{}", name_of(a_type),
+                    b_block.k);
   if (b == Type::u4 && (!b_transposed || k % kBlockGrain != 0 || group_axis == GroupAxis::k))
-    throw bad_input("u4 weights lie in runs of {} terms, so they need layout=nt or tt, no group_axis=k, and k a "
-                    "multiple of {}; got k={}", kBlockGrain, kBlockGrain, k);
+    throw bad_input(
+        "u4 weights lie in runs of {} terms, so they need layout=nt or tt, no group_axis=k, and k a "
+        "multiple of {}; got k={}",
+        kBlockGrain, kBlockGrain, k);
 }
 
 void Gemm::read(const KeyReader& keys) {

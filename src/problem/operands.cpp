@@ -88,7 +88,8 @@ std::vector<Operand> all_operands(const Problem& problem) {
   int slot = kFirstFused;
   for (const StepOperand& fused : operands_of(problem.epilogue)) {
     const StepInfo& step = *fused.info;
-    Operand& operand = add(Slot(slot++), problem.type_of(step), fused.name(), form_for(problem, step.per, forms.result));
+    Operand& operand =
+        add(Slot(slot++), problem.type_of(step), fused.name(), form_for(problem, step.per, forms.result));
     operand.per = step.per;
     operand.is_output = step.code == OpCode::store;
   }
@@ -119,7 +120,8 @@ std::vector<Operand> all_operands(const Problem& problem) {
     const bool with_zeros = is_half(problem.dtype);
     if (gemm->a_block) add(kScaleA, Type::f32, "a_scale", gemm->scale_form(true, false));
     if (gemm->b_block) add(kScaleB, with_zeros ? input : Type::f32, "b_scale", gemm->scale_form(false, with_zeros));
-    if (gemm->is_grouped()) add(kOffsets, Type::s32, "offsets", TensorForm{"", {gemm->groups, 1, 1, 1, 1}}.stored_as({0}));
+    if (gemm->is_grouped())
+      add(kOffsets, Type::s32, "offsets", TensorForm{"", {gemm->groups, 1, 1, 1, 1}}.stored_as({0}));
   }
   return operands;
 }

@@ -4,17 +4,17 @@
 #include <set>
 
 #include "abi/numbers.hpp"
+#include "pinned.hpp"
 #include "problem/operands.hpp"
-#include "support.hpp"
 #include "warpsmith/warpsmith.h"
 
 namespace ws::test {
 namespace {
 
-class Products : public OnEither {
+class Products : public Pinned {
  protected:
   void SetUp() override {
-    OnEither::SetUp();
+    Pinned::SetUp();
     if (!IsSkipped() && device().target().sm != 90) GTEST_SKIP() << "not a Hopper GPU";
   }
 
@@ -30,6 +30,12 @@ class Products : public OnEither {
   }
 };
 WS_ON_BOTH_DEVICES(Products);
+
+TEST_P(Products, KernelsThatSmallProblemsSeldomGetAreRight) {
+  expect_right("gemm e4m3 m=260 n=136 k=272 layout=nt a_block=1x128 b_block=128x128", "hopper:tile=256x128x128");
+  expect_right("gemm f16 m=40 n=24 k=16 layout=nt groups=5 beta=1 epilogue=residual+copy:2+relu", "hopper");
+  expect_right("gemm bf16 m=5 n=72 k=1056 layout=nt b_type=u4 b_block=1x128 epilogue=bias", "hopper:split=3,serial=1");
+}
 
 TEST_P(Products, OffsetsThatDecreaseOrOverrunAreClamped) {
   for (const char* family : {"hopper", "mma"}) {

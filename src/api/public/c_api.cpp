@@ -200,16 +200,18 @@ warpsmith_status warpsmith_pool(const warpsmith_tensor* x, const warpsmith_tenso
   });
 }
 
-warpsmith_status warpsmith_norm_gradient(const warpsmith_tensor* dy, const warpsmith_tensor* x, const warpsmith_tensor* dx,
-                                         const warpsmith_normalisation* normalisation, const warpsmith_tensor* weight,
-                                         const warpsmith_tensor* dweight, const warpsmith_tensor* dbias,
-                                         const warpsmith_epilogue* epilogue, void* stream, const warpsmith_options* options) {
+warpsmith_status warpsmith_norm_gradient(const warpsmith_tensor* dy, const warpsmith_tensor* x,
+                                         const warpsmith_tensor* dx, const warpsmith_normalisation* normalisation,
+                                         const warpsmith_tensor* weight, const warpsmith_tensor* dweight,
+                                         const warpsmith_tensor* dbias, const warpsmith_epilogue* epilogue,
+                                         void* stream, const warpsmith_options* options) {
   return guarded([&] {
     std::optional<Affine> affine;
     if (weight != nullptr || dweight != nullptr || dbias != nullptr)
       affine = {tensor_of(weight, "weight"), tensor_of(dweight, "dweight"), tensor_of(dbias, "dbias")};
-    norm_gradient(tensor_of(dy, "dy"), tensor_of(x, "x"), tensor_of(dx, "dx"), normalisation_of(*given(normalisation, "normalisation")),
-                  affine, epilogue_of(epilogue), stream, options_of(options));
+    norm_gradient(tensor_of(dy, "dy"), tensor_of(x, "x"), tensor_of(dx, "dx"),
+                  normalisation_of(*given(normalisation, "normalisation")), affine, epilogue_of(epilogue), stream,
+                  options_of(options));
   });
 }
 

@@ -129,7 +129,8 @@ Views views_of(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, co
   Views views = views_of(dy, dx, normalisation, epilogue);
   views.main[ws::kSecond] = view_of(x);
   if (affine)
-    views.fused.insert(views.fused.end(), {view_of(affine->weight, "weight"), view_of(affine->dweight, "dweight"), view_of(affine->dbias, "dbias")});
+    views.fused.insert(views.fused.end(), {view_of(affine->weight, "weight"), view_of(affine->dweight, "dweight"),
+                                           view_of(affine->dbias, "dbias")});
   return views;
 }
 
@@ -157,7 +158,8 @@ void call(const Views& views, const Signature& operation, Stream stream, const O
   const std::shared_ptr<ws::Device> device = open_device(options);
   const size_t cap = std::min(options.max_workspace, device->memory().cap());
   const Signature signature(operation, views, reinterpret_cast<ws::Address>(device.get()), options.kernel, cap,
-                            ws::planning_epoch(), device->multiprocessors(stream), options.spare_multiprocessors, options.batch_invariant);
+                            ws::planning_epoch(), device->multiprocessors(stream), options.spare_multiprocessors,
+                            options.batch_invariant);
   std::shared_ptr<const ws::Plan> plan = cache().find(signature);
   if (!plan) {
     ws::Request request = request_for(describe(), *device, options, stream);
@@ -176,9 +178,11 @@ void call(const Views& views, const Signature& operation, Stream stream, const O
   plan->executable().run(addresses, stream);
 }
 
-void call_norm(const Views& views, const Normalisation& n, const Epilogue& epilogue, Stream stream, const Options& options) {
+void call_norm(const Views& views, const Normalisation& n, const Epilogue& epilogue, Stream stream,
+               const Options& options) {
   const Signature operation(std::string_view("norm"), epilogue.alpha, epilogue.beta, epilogue.steps, n.kind, n.groups,
-                            n.eps, n.layout, n.given_moments.has_value(), n.written_moments.has_value(), views[ws::kSecond].has_value());
+                            n.eps, n.layout, n.given_moments.has_value(), n.written_moments.has_value(),
+                            views[ws::kSecond].has_value());
   call(views, operation, stream, options, [&] { return describe_norm(views, n, epilogue); });
 }
 
@@ -190,19 +194,23 @@ void call(const ProductCall& p, const Epilogue& epilogue, Stream stream, const O
 
 }  // namespace
 
-Problem quantised_gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue) {
+Problem quantised_gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d,
+                               const Quantisation& quantisation, const Epilogue& epilogue) {
   return Internals::wrap(ProductCall(views_of(a, b, d, epilogue), quantisation, nullptr).describe(epilogue));
 }
 
-Problem grouped_gemm_problem(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue) {
+Problem grouped_gemm_problem(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d,
+                             const Quantisation& quantisation, const Epilogue& epilogue) {
   return Internals::wrap(ProductCall(views_of(a, b, d, epilogue), quantisation, &offsets).describe(epilogue));
 }
 
-void quantised_gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue, Stream stream, const Options& options) {
+void quantised_gemm(const ConstTensor& a, const ConstTensor& b, const Tensor& d, const Quantisation& quantisation,
+                    const Epilogue& epilogue, Stream stream, const Options& options) {
   call({views_of(a, b, d, epilogue), quantisation, nullptr}, epilogue, stream, options);
 }
 
-void grouped_gemm(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d, const Quantisation& quantisation, const Epilogue& epilogue, Stream stream, const Options& options) {
+void grouped_gemm(const ConstTensor& a, const ConstTensor& b, const ConstTensor& offsets, const Tensor& d,
+                  const Quantisation& quantisation, const Epilogue& epilogue, Stream stream, const Options& options) {
   call({views_of(a, b, d, epilogue), quantisation, &offsets}, epilogue, stream, options);
 }
 
@@ -224,8 +232,9 @@ Problem norm_problem(const ConstTensor& x, const Tensor& y, const Normalisation&
   return Internals::wrap(describe_norm(views_of(x, y, normalisation, epilogue), normalisation, epilogue));
 }
 
-Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
-                              const std::optional<Affine>& affine, const Epilogue& epilogue) {
+Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx,
+                              const Normalisation& normalisation, const std::optional<Affine>& affine,
+                              const Epilogue& epilogue) {
   return Internals::wrap(describe_norm(views_of(dy, x, dx, normalisation, affine, epilogue), normalisation, epilogue));
 }
 
@@ -259,7 +268,8 @@ void norm(const ConstTensor& x, const Tensor& y, const Normalisation& normalisat
 }
 
 void norm_gradient(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
-                   const std::optional<Affine>& affine, const Epilogue& epilogue, Stream stream, const Options& options) {
+                   const std::optional<Affine>& affine, const Epilogue& epilogue, Stream stream,
+                   const Options& options) {
   call_norm(views_of(dy, x, dx, normalisation, affine, epilogue), normalisation, epilogue, stream, options);
 }
 

@@ -37,7 +37,8 @@ class Table {
         std::max(shape_[0], shape_[1]) > ws::kMaxSize / 8)
       throw bad_input("{} must be a matrix with elements; its shape is [{}]", name, fmt::join(shape_, ", "));
     if (packed == Packed::no ? !ws::is_half(type_) && type_ != ws::Type::f32 : type_ != ws::Type::s32)
-      throw bad_input("{} must be {}; got {}", name, packed == Packed::no ? "f16, bf16 or f32" : "s32", ws::name_of(type_));
+      throw bad_input("{} must be {}; got {}", name, packed == Packed::no ? "f16, bf16 or f32" : "s32",
+                      ws::name_of(type_));
     if (checkpoint.format != WeightFormat::compressed_tensors) return;
     std::swap(shape_[0], shape_[1]);
     std::swap(strides_[0], strides_[1]);
@@ -69,7 +70,9 @@ class Table {
 
  private:
   int shift() const { return bits_ == 4 ? 3 : 2; }
-  const char* at(i64 row, i64 column) const { return data_ + (row * strides_[0] + column * strides_[1]) * ws::bytes_of(type_); }
+  const char* at(i64 row, i64 column) const {
+    return data_ + (row * strides_[0] + column * strides_[1]) * ws::bytes_of(type_);
+  }
 
   const char *name_, *data_;
   ws::Type type_;
@@ -85,26 +88,34 @@ std::vector<int> order_of(const Checkpoint& checkpoint, i64 k, i64 group_size) {
   if (!checkpoint.group_index) return order;
   const ConstTensor& index = *checkpoint.group_index;
   if (index.data == nullptr || index.type != DType::s32 || index.shape != std::vector{k})
-    throw bad_input("g_idx must be s32 of shape [{}]; got {} of shape [{}]", k, ws::name_of(ws::Type(index.type)), fmt::join(index.shape, ", "));
-  const auto group_of = [&](int term) { return static_cast<const int*>(index.data)[term * (index.strides.empty() ? 1 : index.strides[0])]; };
+    throw bad_input("g_idx must be s32 of shape [{}]; got {} of shape [{}]", k, ws::name_of(ws::Type(index.type)),
+                    fmt::join(index.shape, ", "));
+  const auto group_of = [&](int term) {
+    return static_cast<const int*>(index.data)[term * (index.strides.empty() ? 1 : index.strides[0])];
+  };
   std::ranges::stable_sort(order, {}, group_of);
   for (i64 i = 0; i < k; ++i)
     if (group_of(order[i]) != i / group_size)
-      throw bad_input("g_idx must give each group {} terms, but in its order term {} is in group {}", group_size, i, group_of(order[i]));
+      throw bad_input("g_idx must give each group {} terms, but in its order term {} is in group {}", group_size, i,
+                      group_of(order[i]));
   return order;
 }
 
 std::vector<std::uint16_t> scales_and_zeros(const Checkpoint& checkpoint, const Table& scales, ws::Type type) {
   std::optional<Table> zeros;
-  if (checkpoint.zeros) zeros.emplace(*checkpoint.zeros, "zeros", checkpoint, Table::Packed::along_columns).require(scales.rows(), scales.columns());
+  if (checkpoint.zeros)
+    zeros.emplace(*checkpoint.zeros, "zeros", checkpoint, Table::Packed::along_columns)
+        .require(scales.rows(), scales.columns());
   std::vector<std::uint16_t> pairs;
   for (i64 group = 0; group < scales.rows(); ++group) {
     for (i64 column = 0; column < scales.columns(); ++column) {
       const double scale = scales.value(group, column);
-      const ws::u32 zero = zeros ? zeros->code(group, column) + int(checkpoint.format == WeightFormat::gptq) : 1U << (checkpoint.bits - 1);
+      const ws::u32 zero = zeros ? zeros->code(group, column) + int(checkpoint.format == WeightFormat::gptq)
+                                 : 1U << (checkpoint.bits - 1);
       pairs.push_back(ws::to_bits(type, scale));
       if (!(ws::magnitude(ws::from_bits(type, pairs.back())) < ws::infinity()))
-        throw bad_input("the scale {} of group {} and column {} is not finite in {}", scale, group, column, ws::name_of(type));
+        throw bad_input("the scale {} of group {} and column {} is not finite in {}", scale, group, column,
+                        ws::name_of(type));
       pairs.push_back(ws::to_bits(type, zero));
     }
   }
@@ -130,16 +141,25 @@ std::vector<std::uint8_t> repacked(const Table& weights, const std::vector<int>&
 
 PackedWeights pack_weights(const Checkpoint& checkpoint, DType activations) {
   const bool is_awq = checkpoint.format == WeightFormat::awq;
-  if (!ws::is_half(ws::Type(activations))) throw bad_input("the activations must be f16 or bf16; got {}", ws::name_of(ws::Type(activations)));
-  if (checkpoint.bits != 4 && (checkpoint.bits != 8 || is_awq)) throw bad_input("bits is 4, or 8 in any format but AWQ's; got {}", checkpoint.bits);
-  const Table weights(checkpoint.weights, "weights", checkpoint, is_awq ? Table::Packed::along_columns : Table::Packed::along_rows);
+  if (!ws::is_half(ws::Type(activations)))
+    throw bad_input("the activations must be f16 or bf16; got {}", ws::name_of(ws::Type(activations)));
+  if (checkpoint.bits != 4 && (checkpoint.bits != 8 || is_awq))
+    throw bad_input("bits is 4, or 8 in any format but AWQ's; got {}", checkpoint.bits);
+  const Table weights(checkpoint.weights, "weights", checkpoint,
+                      is_awq ? Table::Packed::along_columns : Table::Packed::along_rows);
   const Table scales(checkpoint.scales, "scales", checkpoint, Table::Packed::no);
 
   PackedWeights packed{.n = weights.columns(), .k = weights.rows(), .group_size = checkpoint.group_size};
   if (packed.group_size == 0 && packed.k % scales.rows() == 0) packed.group_size = packed.k / scales.rows();
-  if (packed.group_size < 1) throw bad_input("{} groups do not divide k = {} evenly. Give a positive group_size, or check the format and bits.", scales.rows(), packed.k);
+  if (packed.group_size < 1)
+    throw bad_input("{} groups do not divide k = {} evenly. Give a positive group_size, or check the format and bits.",
+                    scales.rows(), packed.k);
   scales.require(ws::ceil_div(packed.k, packed.group_size), packed.n);
-  const ws::Gemm gemm{.n = packed.n, .k = packed.k, .b_transposed = true, .b_type = checkpoint.bits == 4 ? ws::Type::u4 : ws::Type::u8, .b_block = {1, packed.group_size}};
+  const ws::Gemm gemm{.n = packed.n,
+                      .k = packed.k,
+                      .b_transposed = true,
+                      .b_type = checkpoint.bits == 4 ? ws::Type::u4 : ws::Type::u8,
+                      .b_block = {1, packed.group_size}};
   gemm.check();
   gemm.check_types(ws::Type(activations));
 

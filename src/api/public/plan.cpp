@@ -61,7 +61,8 @@ ws::Addresses addresses_of(const ws::Plan& plan, std::span<const Argument> argum
 Plan::Plan(const Problem& problem, const Options& options) {
   const std::shared_ptr<ws::Device> device = open_device(options);
   const ws::Request request = request_for(Internals::of(problem), *device, options);
-  state_ = std::make_shared<State>(State{Internals::wrap(request.problem), ws::make_plan(device, request, options.spare_multiprocessors)});
+  state_ = std::make_shared<State>(
+      State{Internals::wrap(request.problem), ws::make_plan(device, request, options.spare_multiprocessors)});
 }
 
 const Problem& Plan::problem() const { return state_->problem; }

@@ -169,13 +169,18 @@ ws::Problem describe_matrices(ws::Gemm gemm, const Views& views, const Epilogue&
 
 }  // namespace
 
-ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) { return describe_matrices({}, views, epilogue); }
+ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue) {
+  return describe_matrices({}, views, epilogue);
+}
 
-ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::ScaleBlock b_block, const Epilogue& epilogue) {
+ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::ScaleBlock b_block,
+                             const Epilogue& epilogue) {
   ws::Gemm gemm{.a_block = a_block, .b_block = b_block};
-  if (ws::storage_of(ws::Type(views[ws::kFirst]->type)) != ws::Type(views[ws::kSecond]->type)) gemm.b_type = ws::Type(views[ws::kSecond]->type);
+  if (ws::storage_of(ws::Type(views[ws::kFirst]->type)) != ws::Type(views[ws::kSecond]->type))
+    gemm.b_type = ws::Type(views[ws::kSecond]->type);
   if (const auto offsets = std::ranges::find(views.fused, "offsets", &View::name); offsets != views.fused.end()) {
-    if (offsets->shape.size() != 1) throw bad_input("offsets must have one axis; its shape is [{}]", fmt::join(offsets->shape, ", "));
+    if (offsets->shape.size() != 1)
+      throw bad_input("offsets must have one axis; its shape is [{}]", fmt::join(offsets->shape, ", "));
     gemm.groups = offsets->shape[0];
     gemm.group_axis = views[ws::kOut]->shape.size() == 3 ? ws::GroupAxis::k : ws::GroupAxis::m;
   }

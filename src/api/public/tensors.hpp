@@ -29,7 +29,8 @@ int alignment_of(const Views& views);
 /// These throw InputError if the tensors do not fit each other.
 ws::Problem describe_gemm(const Views& views, const Epilogue& epilogue);
 /// B may differ in type. Scales for blocks are the views a_scale and b_scale, and the view offsets makes it grouped.
-ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::ScaleBlock b_block, const Epilogue& epilogue);
+ws::Problem describe_product(const Views& views, ws::ScaleBlock a_block, ws::ScaleBlock b_block,
+                             const Epilogue& epilogue);
 ws::Problem describe_conv(const Views& views, const Convolution& convolution, const Epilogue& epilogue);
 /// The views of a gradient are dy, x for max pooling, and dx.
 ws::Problem describe_pool(const Views& views, const Pooling& pooling, bool is_gradient = false);

@@ -105,6 +105,13 @@ class Cluster final : public Machine {
   }
   void mbarrier_wait(u32 barrier, u32 parity) override { mbarrier(block(), barrier).wait(scheduler_, parity); }
 
+  void store_async(u32 to, const void* from, int bytes, u32 barrier, int rank) override {
+    require_sm(90, "st.async");
+    scheduler_.yield();
+    peer(rank).shared.write(to, from, bytes, thread_index());
+    mbarrier(peer(rank), barrier).deliver(scheduler_, bytes);
+  }
+
   void read_global(void* to, Address from, int bytes) override {
     std::memcpy(to, global().at(from, bytes, bytes, false), bytes);
   }

@@ -44,6 +44,7 @@ class Machine {
   /// `rank` is a block of the cluster, or -1 for this one.
   virtual void mbarrier_arrive(u32 barrier, int rank, u32 expected_bytes) = 0;
   virtual void mbarrier_wait(u32 barrier, u32 parity) = 0;
+  virtual void store_async(u32 to, const void* from, int bytes, u32 barrier, int rank) = 0;
 
   virtual void read_global(void* to, Address from, int bytes) = 0;
   virtual void write_global(Address to, const void* from, int bytes) = 0;

@@ -99,8 +99,11 @@ void WarpgroupMultiplier::issue(const Scheduler::Lanes<const WgmmaRequest>& lane
   static thread_local Operand a, b;  // too large for a fiber's stack
   Operation operation{request.d};
   if (request.a_registers != nullptr) read_fragments(a, lanes);
-  else OperandReader(memory, request.type, operation.chunks).read(a, Descriptor(request.a), request.a_along_m, 16 * warp_in_group, 16);
-  OperandReader(memory, request.b_type, operation.chunks).read(b, Descriptor(request.b), request.b_along_n, 0, request.n);
+  else
+    OperandReader(memory, request.type, operation.chunks)
+        .read(a, Descriptor(request.a), request.a_along_m, 16 * warp_in_group, 16);
+  OperandReader(memory, request.b_type, operation.chunks)
+      .read(b, Descriptor(request.b), request.b_along_n, 0, request.n);
   operations_.add(std::move(operation));
 
   Accumulators& acc = take_accumulators(lanes);

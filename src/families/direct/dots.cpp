@@ -98,8 +98,9 @@ std::vector<Family<Option>::Field> fields() {
 }  // namespace dots
 
 const KernelFamily& dots_family() {
-  static const auto& family = *new Family<dots::Option>("direct", dots::fields(), dots::search, dots::emit,
-                                                        [](const Problem& p) { return p.gemm() && p.gemm()->is_plain(); });
+  static const auto& family =
+      *new Family<dots::Option>("direct", dots::fields(), dots::search, dots::emit,
+                                [](const Problem& p) { return p.gemm() && p.gemm()->is_plain(); });
   return family;
 }
 

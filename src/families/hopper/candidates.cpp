@@ -169,6 +169,8 @@ class Search {
         const std::vector<int> splits = config.load == Load::halo ? pin_.choices("split", {1})
                                                                   : split_choices(request_, gemm_, tiling.blocks,
                                                                                   tiling.steps, config.tile_k, {1, 2});
+        try_serial({config, band_height(config, tiling)}, tiling);
+        if (pin_.has("serial")) continue;
         if (!pin_.has("stream"))
           for (const int slices : splits) try_split({config, band_height(config, tiling), slices}, tiling);
         // A name without the knob must not come to mean a kernel with it.
@@ -216,20 +218,43 @@ class Search {
       try_split(option, tiling);
   }
 
+  /// Split-K among the blocks of a cluster.
+  void try_serial(Option option, const Tiling& tiling) {
+    constexpr int kLargestCluster = 8;
+    Config& c = option.config;
+    const bool is_asked = pin_.has("serial");
+    // A name without the knob must not come to mean a kernel with it.
+    if (!is_asked && (pin_.has("split") || !gemm_.swapped)) return;
+    const bool is_legal = gemm_.swapped && !gemm_.wide && c.cluster_m * c.cluster_n * c.consumer_groups == 1 &&
+                          pin_.get("serial", 1) == 1 && !pin_.has("stream");
+    for (const int slices : pin_.choices("split", {2})) {
+      option.slices = c.product.cluster_k = slices;
+      if (!is_legal || slices == 1 || slices > kLargestCluster) {
+        if (is_asked)
+          refused(
+              3, "serial=1 takes swap=1, cluster=1x1, teams=1, split=2 to 8, no stream, and sums that cannot overflow");
+      } else if (is_asked || tiling.blocks * slices <= request_.target.multiprocessors * c.resident) {
+        try_split(option, tiling);
+      }
+    }
+  }
+
   void try_split(Option option, const Tiling& tiling) {
     Config& config = option.config;
     if (option.slices > 1 && config.load == Load::halo) {
       refused(3, "the halo loader cannot split a sum");
       return;
     }
-    option.ragged = option.slices == 1 && second_pass_reason_;
+    const bool is_serial = config.product.cluster_k > 1, is_split = option.slices > 1 && !is_serial;
+    option.ragged = !is_split && second_pass_reason_;
     const bool direct = option.ragged && !has_spare_sums_ && config.load != Load::halo && config.chain.out != Type::f64;
-    const int usual = option.slices > 1 || option.ragged ? 2 : 1;
+    const int usual = is_split || option.ragged ? 2 : 1;
     for (const int passes : pin_.choices("passes", direct ? std::vector{1, 2} : std::vector{usual})) {
       if (pin_.has("passes") && !(option.ragged && (passes == 2 || (passes == 1 && direct))))
         refused(3,
                 "passes is for a result that TMA cannot write, at split=1: 2, or 1 without the halo loader or an f64 "
                 "result");
+      else if (is_serial && passes == 2) refused(3, "serial=1 takes one pass");
       else try_passes(option, tiling, passes == 2);
     }
   }
@@ -395,6 +420,7 @@ std::vector<Family<Option>::Field> fields() {
           {"swizzle", [](const Option& o) { return V{o.swizzle}; }},
           {"split", [](const Option& o) { return V{o.slices}; }},
           {"stream", [](const Option& o) { return V::only_if(o.config.stream_k, {1}); }},
+          {"serial", [](const Option& o) { return V::only_if(o.config.product.cluster_k > 1, {1}); }},
           {"passes", [](const Option& o) { return V::only_if(o.ragged, {o.two_passes ? 2 : 1}); }},
           {"abreast", [](const Option& o) { return V::only_if(o.config.grouped_launch, {1}); }},
           {"moments", [](const Option& o) { return V::only_if(o.config.moments, {1}); }}};

@@ -36,6 +36,14 @@ double tma_requests(const ImplicitGemm& gemm, const Config& c, double a_bytes) {
          double(layout.b_bytes) / layout.b_row / c.cluster_m * requests_per_row(b_run, b_run, layout.b_row);
 }
 
+/// What neither the multiplies nor the loads hide.
+double fixed_us(const Option& option, const Costs& fit) {
+  const Config& c = option.config;
+  if (!c.product.swapped) return fit["hopper.launch_us"];
+  return fit["hopper.swapped_launch_us"] + (option.two_passes ? fit["hopper.swapped_second_pass_us"] : 0) +
+         fit["hopper.serial_us_per_sum"] * (c.product.cluster_k - 1) * c.tile_m * c.tile_n;
+}
+
 }  // namespace
 
 double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target) {
@@ -59,6 +67,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
                     (is_fp8(c.input) && c.warps == 4 ? fit["hopper.lone_fp8_factor"] : 1);
   // Long runs over many filters are slower from a patch than from im2col's rows, though they fetch less.
   if (c.load == Load::halo && gemm.n >= 128 && turns > 4 && steps >= 36) multiply *= fit["hopper.long_halo_factor"];
+  if (c.product.b.outer_run == 1) multiply *= fit["hopper.column_scales_factor"];
   if (c.product.decodes()) {
     // A lone warpgroup has no other to fill the waits between its instructions.
     const double decoding =
@@ -66,9 +75,15 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
         (c.warps == 4 && std::min<double>(c.resident, turns) == 1 ? fit["hopper.lone_decoder_factor"] : 1);
     multiply = std::max(decoding, instructions * c.tile_n / 2 + fit["hopper.unhidden_decoding_share"] * decoding);
   }
+  // The largest stages take a whole k-block to fill, and are released one late. Not fitted: measured on an H200.
+  if (promotes_in_turn(c) && c.stages < 4) multiply *= 1.15;
+  if (c.product.decodes() && c.stages < 3) multiply *= 1.35;
   const double a_bytes = c.load == Load::halo ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(gemm.m) / c.tile_m);
-  const double fetched = a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
+  // Each group's weights come from memory while its tiles share them, and clusters gain them nothing.
+  const double fetched = c.product.group_axis == GroupAxis::m
+                             ? (a_bytes + layout.b_bytes) / fit["hopper.groups_l2_share"]
+                             : a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
   const int ahead = c.load == Load::halo ? std::min(c.stages, c.patches * c.window_h * c.window_w) : c.stages;
   const double straddling = c.load != Load::matrix
                                 ? 0
@@ -103,11 +118,11 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const double tile =
       overlaps ? std::max(main_loop + fit["hopper.unhidden_epilogue_share"] * epilogue, (main_loop + epilogue) / 2)
                : main_loop + epilogue;
-  const double start = (c.cluster_m * c.cluster_n > 1 ? fit["hopper.cluster_start_clocks"] : 0) +
+  const double start = (c.cluster_m * c.cluster_n * c.product.cluster_k > 1 ? fit["hopper.cluster_start_clocks"] : 0) +
                        (c.resident > 1 ? fit["hopper.resident_start_clocks"] : 0);
   const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
   const double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
-  return (c.product.swapped ? fit["hopper.swapped_launch_us"] : fit["hopper.launch_us"]) +
+  return fixed_us(option, fit) +
          blend(1e-3 * clocks / (fit["hopper.clock_share"] * target.sustained_ghz()),
                1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps())) +
          (option.two_passes ? second_pass_us(target, gemm, option.slices) : 0);

@@ -119,7 +119,7 @@ KernelText text_of(const Config& c) {
                   .kernel = fmt::format("Kernel<kConfig, {}<kConfig>>", kLoaders[size_t(c.load)]),
                   .threads = Layout(c).threads,
                   .resident = c.resident};
-  if (c.product.has_extras() || c.product.decodes()) {
+  if (c.product.has_extras() || c.product.swapped) {
     text.includes = {"hopper_products.cuh"};
     text.kernel = "ProductParts<kConfig>::Kernel";
   }
@@ -147,7 +147,7 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
     } else {
       const int map = map_index(gemm.chain, tensor, kMapOut);
       if (config.direct.vector == 0) {
-        pass.bind(maps[map], tensor.ref, map_of_tensor(gemm, tensor, config, option.slices));
+        pass.bind(maps[map], tensor.ref, map_of_tensor(gemm, tensor, config, option.slices / config.product.cluster_k));
         continue;
       }
       auto* direct = new (&maps[map]) DirectTensor{view_of(tensor, config.direct.flat), decomposition_of(tensor.rows)};
@@ -157,8 +157,9 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   const Tiling tiling(gemm, config);
   pass.describe(
       work_of(gemm, tiling.blocks, {config.tile_m, config.tile_n, config.tile_k}, tiling.steps, option.slices));
-  const int cluster = config.cluster_m * config.cluster_n;
-  i64 clusters = target.persistent_clusters(cluster, config.resident, p.order.count);
+  const int cluster = config.cluster_m * config.cluster_n * config.product.cluster_k;
+  i64 clusters = config.product.cluster_k > 1 ? tiling.blocks
+                                              : target.persistent_clusters(cluster, config.resident, p.order.count);
   if (config.stream_k) {
     const StreamK stream(tiling, config, option.slices, target);
     p.order.k_blocks_per_slice = int(stream.long_steps);

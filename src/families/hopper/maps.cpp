@@ -343,8 +343,12 @@ MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, co
   const int columns = Layout(config).box_columns;
   const auto box =
       config.load == Load::halo ? std::array{columns, 8, kBoxRows / 8, 1, 1} : std::array{columns, kBoxRows, 1, 0, 0};
-  const MapSpec spec = spec_of(result_dims(gemm, tensor, config.load, slices), bytes_of(tensor.type), box);
-  return gemm.group_axis == GroupAxis::m ? clipped(spec, kBoxRows) : spec;
+  MapSpec spec = spec_of(result_dims(gemm, tensor, config.load, slices), bytes_of(tensor.type), box);
+  const bool is_output =
+      tensor.role < kFirstFused ? tensor.role == kOut : gemm.chain.tensors[tensor.role - kFirstFused].is_output;
+  if (gemm.group_axis != GroupAxis::m || !is_output) return spec;
+  spec.base -= kBoxRows * spec.strides[1];
+  return clipped(spec, kBoxRows);
 }
 
 }  // namespace ws::hopper

@@ -23,6 +23,14 @@ Refusal refuse_narrow_weights(const ImplicitGemm& gemm) {
                      1);
 }
 
+Refusal refuse_scales(const ImplicitGemm& gemm, const GemmOperand& operand) {
+  const auto& [block, ref, outer_stride, k_stride, batch_stride] = operand.scales;
+  if (!block ||
+      std::max((operand.outer.size() - 1) / block.outer * outer_stride, (gemm.k - 1) / block.k * k_stride) <= INT32_MAX)
+    return std::nullopt;
+  return "one matrix's scales must lie within 2 GiB";
+}
+
 Refusal refuse_grouping(const ImplicitGemm& gemm) {
   if (gemm.batch > kMostGroups) return fmt::format("it takes up to {} groups; got {}", kMostGroups, gemm.batch);
   if (gemm.group_axis == GroupAxis::m) return refuse_tensors(gemm, Load::matrix);
@@ -38,15 +46,18 @@ ImplicitGemm lower_with(bool swap, const Problem& problem) {
 }
 
 std::vector<int> swap_choices(const Request& request) {
-  constexpr i64 kFewRows = 256;
+  constexpr i64 kFewRows = 64, kManyColumns = 1024;
   const Problem& p = request.problem;
   if (request.pin.has("swap") || (is_half(p.dtype) && p.b_type() != p.dtype)) return {1};
-  const bool suits = p.gemm() && !p.gemm()->is_grouped() && !p.ends_in_moments() && p.gemm()->m <= kFewRows && p.gemm()->n >= 4 * kFewRows;
+  const bool suits = p.gemm() && !p.gemm()->is_grouped() && !p.ends_in_moments() && p.gemm()->m <= kFewRows &&
+                     p.gemm()->n >= kManyColumns;
   // A name without the knob must not come to mean a kernel with it.
   return suits && !request.pin.has("tile") ? std::vector{0, 1} : std::vector{0};
 }
 
 Refusal refuse_product(const ImplicitGemm& gemm) {
+  if (Refusal refusal = refuse_scales(gemm, gemm.a)) return refusal;
+  if (Refusal refusal = refuse_scales(gemm, gemm.b)) return refusal;
   if (gemm.has_narrow_weights()) return refuse_narrow_weights(gemm);
   if (gemm.group_axis == GroupAxis::none) return std::nullopt;
   return gemm.swapped ? "swap=1 takes no groups" : refuse_grouping(gemm);
@@ -58,13 +69,12 @@ Product product_of(const ImplicitGemm& gemm) {
     product.a = stored_form(gemm, gemm.a);
     product.b = stored_form(gemm, gemm.b);
   }
-  if (gemm.has_narrow_weights()) product.prefetched = 4;
   if (gemm.group_axis != GroupAxis::none) product.most_groups = int(std::bit_ceil(u64(std::max(gemm.batch, 128L))));
   return product;
 }
 
 std::string spell_product(const Product& p) {
-  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", p.quantised, spell(p.a), spell(p.b), p.swapped, p.prefetched,
+  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}", p.quantised, spell(p.a), spell(p.b), p.swapped, p.cluster_k,
                      spell(p.group_axis), p.most_groups);
 }
 
@@ -101,7 +111,6 @@ MapSpec clipped(MapSpec spec, int side) {
   spec.extents[2] = spec.extents[1] + 1;
   spec.extents[1] = side;
   spec.strides[2] = spec.strides[1];
-  spec.base -= side * spec.strides[1];
   return spec;
 }
 

@@ -56,7 +56,8 @@ Refusal refuse(const Config& c, const Target& target) {
   if (const int warps = c.warps_m * c.warps_n * c.warps_k; warps > 16)
     return fmt::format("a block has at most 16 warps; got {}", warps);
   if (c.stages < 2 || c.stages > 16) return fmt::format("the pipeline needs 2 to 16 stages, and has {}", c.stages);
-  if (c.b_stored.type == Type::u4 && c.tile_k < 32) return fmt::format("u4 weights lie in runs of 32 terms, and a tile's k is {}", c.tile_k);
+  if (c.b_stored.type == Type::u4 && c.tile_k < 32)
+    return fmt::format("u4 weights lie in runs of 32 terms, and a tile's k is {}", c.tile_k);
   if (c.serial && c.warps_k > 1) return "serial=1 takes warps that do not divide k";
   const Layout layout(c);
   const int words = c.tile_m * c.tile_n * accumulator_bytes(c.input, c.result) / 4 / (32 * c.warps_m * c.warps_n);
@@ -99,7 +100,8 @@ Refusal refuse_problem(const Request& request, const ImplicitGemm& gemm, bool te
   const Type type = gemm.input;
   const Pin& pin = request.pin;
   if (gemm.quantised && !tensor_cores) return "takes no quantised operands";
-  if (gemm.quantised && request.target.sm < 80) return fmt::format("quantised operands need sm_80; this GPU is sm_{}", request.target.sm);
+  if (gemm.quantised && request.target.sm < 80)
+    return fmt::format("quantised operands need sm_80; this GPU is sm_{}", request.target.sm);
   if (tensor_cores && request.target.tensor_rate(type) == 0)
     return fmt::format("sm_{} has no tensor cores for {}", request.target.sm, name_of(type));
   const std::vector<int> depths = instruction_depths(type, request.target);

@@ -19,7 +19,8 @@ KernelSource source_of(const Config& c) {
       "    .a = {},\n    .b = {},\n    .result = {}, .serial = {},\n"
       "    .a_stored = {}, .b_stored = {}, .words = {}, .group_axis = {}",
       spell(c.input), c.tensor_cores, c.async, c.tile_m, c.tile_n, c.tile_k, c.warps_m, c.warps_n, c.warps_k, c.stages,
-      c.instruction_k, spell(c.a), spell(c.b), spell(c.result), c.serial, spell(c.a_stored), spell(c.b_stored), c.words, spell(c.group_axis));
+      c.instruction_k, spell(c.a), spell(c.b), spell(c.result), c.serial, spell(c.a_stored), spell(c.b_stored), c.words,
+      spell(c.group_axis));
   const auto [file, multiply] = !c.tensor_cores        ? std::pair{"mma/fma.cuh", "WarpFma"}
                                 : c.input == Type::f64 ? std::pair{"mma/doubles.cuh", "WarpDoubles"}
                                                        : std::pair{"mma/warp.cuh", "WarpMma"};
@@ -40,7 +41,8 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   const Tiling tiling(gemm, config);
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments;
-  args.order = TileOrder::of(tiling.tiles_m, tiling.tiles_n, tiling.matrices, tiling.steps, option.slices, option.swizzle);
+  args.order =
+      TileOrder::of(tiling.tiles_m, tiling.tiles_n, tiling.matrices, tiling.steps, option.slices, option.swizzle);
   args.early = option.early;
   args.a = source_of_a(gemm, config.a);
   args.b = source_of_b(gemm, config.b);
@@ -68,7 +70,8 @@ size_t serial_bytes(const Tiling& tiling, const Config& c, i64 slices) {
 
 ImplicitGemm lower_for_threads(const Request& request) {
   ImplicitGemm gemm = lower_to_gemm(request.problem, request.target);
-  if (gemm.quantised && is_fp8(gemm.input)) gemm.input = gemm.a.scales.block || gemm.b.scales.block ? Type::tf32 : Type::f16;
+  if (gemm.quantised && is_fp8(gemm.input))
+    gemm.input = gemm.a.scales.block || gemm.b.scales.block ? Type::tf32 : Type::f16;
   return gemm;
 }
 

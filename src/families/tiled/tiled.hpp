@@ -18,7 +18,8 @@ struct Tiling {
 
   Tiling(const ImplicitGemm& gemm, const Config& c)
       // Each group of rows may end in a part of a tile.
-      : tiles_m(gemm.group_axis == GroupAxis::m ? std::min(gemm.m, gemm.m / c.tile_m + gemm.batch) : ceil_div<i64>(gemm.m, c.tile_m)),
+      : tiles_m(gemm.group_axis == GroupAxis::m ? std::min(gemm.m, gemm.m / c.tile_m + gemm.batch)
+                                                : ceil_div<i64>(gemm.m, c.tile_m)),
         tiles_n(ceil_div<i64>(gemm.n, c.tile_n)),
         matrices(gemm.group_axis == GroupAxis::m ? 1 : gemm.batch),
         steps(ceil_div<i64>(gemm.k, c.tile_k)),

@@ -105,8 +105,9 @@ class Matmul {
     check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_TRANSA, &left_.operation, sizeof(int)));
     check(api().cublasLtMatmulDescSetAttribute(&desc_, CUBLASLT_MATMUL_DESC_TRANSB, &right_.operation, sizeof(int)));
     is_scaled_ = p.a.scales.block || p.b.scales.block;
-    return !is_scaled_ || (batch == 1 && is_fp8(p.a.type) && set_scale_mode(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, p.b.scales.block) &&
-                           set_scale_mode(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, p.a.scales.block));
+    return !is_scaled_ ||
+           (batch == 1 && is_fp8(p.a.type) && set_scale_mode(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, p.b.scales.block) &&
+            set_scale_mode(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, p.a.scales.block));
   }
 
   std::vector<cublasLtMatmulHeuristicResult_t> algorithms(u32 align) {
@@ -147,7 +148,8 @@ class Matmul {
   /// False for blocks that it does not have.
   bool set_scale_mode(cublasLtMatmulDescAttributes_t attribute, const ScaleBlock& block) {
     if (block.k != 128 || (block.outer != 1 && block.outer != 128)) return false;
-    const int mode = block.outer == 1 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+    const int mode =
+        block.outer == 1 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
     check(api().cublasLtMatmulDescSetAttribute(&desc_, attribute, &mode, sizeof(mode)));
     constexpr Address kAligned = 256;  // it suggests algorithms only once it has pointers, which it does not follow
     set_scales(kAligned, kAligned);

@@ -20,6 +20,9 @@ inline void fence_mbarrier_init() {}
 inline void mbarrier_expect_tx(u32 barrier, u32 bytes) { machine->mbarrier_arrive(barrier, -1, bytes); }
 inline void mbarrier_arrive(u32 barrier) { machine->mbarrier_arrive(barrier, -1, 0); }
 inline void mbarrier_arrive_at(u32 barrier, u32 rank) { machine->mbarrier_arrive(barrier, int(rank), 0); }
+inline void store_async(u32 to, const u32 (&words)[4], u32 barrier, u32 rank) {
+  machine->store_async(to, words, sizeof(words), barrier, int(rank));
+}
 inline void mbarrier_wait(u32 barrier, u32 parity) { machine->mbarrier_wait(barrier, parity); }
 
 }  // namespace ws::ptx
