@@ -59,7 +59,7 @@ class Rewrite final : public OnePartRewrite {
     constexpr i64 kMostOverlap = 8, kLongestTmaStride = 8, kWholeRowBytes = 128;
     const Conv& conv = *p.conv();
     const double step = double(conv.output_pixels()) * double(conv.taps());
-    double pixels = double(conv.n);
+    auto pixels = double(conv.n);
     for (const WindowAxis& a : conv.axes) pixels *= double(a.size);
     const auto is_long = [](const WindowAxis& a) { return a.stride > kLongestTmaStride; };
     return step <= kMostOverlap * pixels && ((conv.taps() > 1 && conv.c * bytes_of(p.dtype) < kWholeRowBytes) ||

@@ -131,7 +131,8 @@ Found<Option> search(const Request& request) {
   Refusal refusal;
   for (Option option : options_for(request)) {
     const std::vector<PoolPass> passes = passes_of(p, option);
-    if ((refusal = refuse(request, option, passes))) continue;
+    refusal = refuse(request, option, passes);
+    if (refusal) continue;
     option.estimate.extents = {double(op.output_pixels()), double(op.c), double(op.taps())};
     for (const PoolPass& pass : passes) option.estimate.us += pass.estimate_us(request.target);
     options.push_back(option);

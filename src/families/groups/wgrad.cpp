@@ -126,7 +126,8 @@ Found<Option> search(const Request& request) {
   std::vector<Option> options;
   Refusal refusal;
   for (const Config& c : configs_for(gemm, request.pin)) {
-    if ((refusal = refuse(gemm, c, request))) continue;
+    refusal = refuse(gemm, c, request);
+    if (refusal) continue;
     const Blocks blocks(gemm, c, request.target);
     for (const int slices : request.pin.choices("split", slice_counts(blocks, request.target))) {
       refusal = refuse_split(request, gemm, blocks.tiles, slices, slices, slices > 1);
