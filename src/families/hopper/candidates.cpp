@@ -44,8 +44,13 @@ std::vector<Shape> swapped_shapes(const ImplicitGemm& gemm) {
   std::vector widths{fitted};
   for (const int width : {192, 128, 64})
     if (width < fitted && 4 * width >= fitted) widths.push_back(width);
-  return {{64, 4, 1, 1, widths},  {64, 4, 2, 1, widths},  {64, 4, 1, 2, widths},  {128, 8, 1, 1, widths},
-          {128, 8, 1, 2, widths}, {256, 8, 1, 1, widths}, {192, 12, 1, 1, widths}};
+  std::vector<Shape> all{{64, 4, 1, 1, widths},
+                         {64, 4, 2, 1, widths},
+                         {64, 4, 1, 2, widths},
+                         {128, 8, 1, 1, widths},
+                         {128, 8, 1, 2, widths}};
+  if (gemm.has_narrow_weights()) all.insert(all.end(), {{256, 8, 1, 1, widths}, {192, 12, 1, 1, widths}});
+  return all;
 }
 
 Refusal refuse_problem(const Request& request) {

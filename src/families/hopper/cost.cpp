@@ -121,7 +121,9 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const double start = (c.cluster_m * c.cluster_n * c.product.cluster_k > 1 ? fit["hopper.cluster_start_clocks"] : 0) +
                        (c.resident > 1 ? fit["hopper.resident_start_clocks"] : 0);
   const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
-  const double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
+  double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
+  // Streaming weights at memory's full rate takes every multiprocessor. Not fitted: measured on an H200.
+  if (c.product.swapped && !c.product.decodes()) bytes *= 1 + 0.2 * (1 - busy / target.multiprocessors);
   return fixed_us(option, fit) +
          blend(1e-3 * clocks / (fit["hopper.clock_share"] * target.sustained_ghz()),
                1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps())) +
