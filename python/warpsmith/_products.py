@@ -83,7 +83,7 @@ def scaled_matmul(
     a_block, for_a = _sorted_scale("scale_a", scale_a, a, groups if len(result) == 3 else 0)
     b_block, for_b = _sorted_scale("scale_b", scale_b, b, groups)
     own = {} if offsets is None else {"offsets": offsets}
-    factors = {}
+    factors: dict[str, Array] = {}
     for block, role, step, scale in ((a_block, "a_scale", "row_scale", for_a), (b_block, "b_scale", "scale", for_b)):
         if not block and (options.get(step) is not None or step in options.get("operands", ())):
             raise InputError(f"the scales already take the step {step}. Multiply your {step} into them.")

@@ -93,7 +93,9 @@ class _Recorded(torch.autograd.Function):
 def _tangent(primal: Call, tangents: dict[str, Tensor], value: Tensor) -> Tensor:
     operation, tensors, settings = primal
     dtype = tensors["first"].dtype
-    inputs = {role: _widened(tensors[role], dtype) for role in ("first", "second") if role in tensors}
+    inputs: dict[str, Tensor] = {
+        role: _widened(tensors[role], dtype) for role in ("first", "second") if role in tensors
+    }
     moved = {role: _widened(tangents[role], dtype) for role in inputs if role in tangents}
     if isinstance(operation, Product):
         _require_derivatives(tensors, tensors["first"], tensors["second"])
