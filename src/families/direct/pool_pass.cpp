@@ -85,22 +85,23 @@ PoolPass::PoolPass(Problem problem, int alignment, int sharers, bool is_last, i6
   const Problem& p = problem_;
   const Pool& op = *p.pool();
   const bool unrolled = is_small_window(p) && sharers == 1 && slices == 1;
-  const std::optional<i64> step = unrolled ? std::nullopt : cell_step(p);
+  const bool even = !unrolled && cell_step(p).has_value();
+  const i64 step = even ? cell_step(p).value_or(0) : 0;
   config_ = {.input = storage_of(p.dtype),
              .out = p.out,
              .maximum = op.maximum,
              .zero_border = op.zero_border,
              .channels_last = op.channels_last,
-             .even = step.has_value(),
+             .even = even,
              .vector = std::min(alignment, widest_vector(p)),
              .sharers = sharers,
              .wide_accumulators = is_integer(p.dtype) && !op.maximum && p.terms() > INT32_MAX / 255,
              .is_last = is_last};
-  if (config_.vector == 1 && step.value_or(0) == 1) config_.run = std::min(alignment, widest_run(p));
+  if (config_.vector == 1 && step == 1) config_.run = std::min(alignment, widest_run(p));
   config_.wide = owners() > kMaxIndex;
   for (int axis = 0; axis < 3 && unrolled; ++axis) config_.window[axis] = int(op.axes[axis].window);
   cells_ = op.taps() / config_.run;
-  cell_step_ = step.value_or(0) * config_.run;
+  cell_step_ = step * config_.run;
 }
 
 PoolPass PoolPass::joining(const Problem& whole, Type type, int alignment, i64 slices) {
