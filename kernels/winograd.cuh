@@ -70,7 +70,6 @@ class Kernel {
   template <int Index>
   using Slice = typename Products::template Slice<Index>;
   static constexpr int kBoxes = hopper::Layout(kEpilogue<C>).boxes;
-  static constexpr int kInputs = C.gemm.chain.inputs();
   static constexpr hopper::Layout kLayout{C.gemm};
   static constexpr int kStageBytes = kLayout.stage_bytes, kStashOffset = stash_offset(C),
                        kEpilogueOffset = epilogue_offset(C);
@@ -132,7 +131,6 @@ class Kernel {
       if (!scheduler.has_tile()) break;
       if constexpr (has_stash(C)) products_.stash_first();
       multiply<1>(a, narrow);
-      if constexpr (kInputs > 0) prefetch_inputs(a, scheduler.tile());
       if constexpr (C.outputs == 4) {
         multiply<2>(a, narrow);
         start_slice(1);
@@ -157,20 +155,6 @@ class Kernel {
       scheduler.advance();
     }
     epilogue.drain();
-  }
-
-  /// Into L2. Staging holds one slice, so the epilogue asks for the next too late to hide the latency of memory.
-  WS_DEVICE void prefetch_inputs(const Reader& a, const hopper::Tile& tile) const {
-    if (!ptx::elect_sync()) return;
-    SliceRows<C> rows{a.rows(p_, tile, warp_ % 4).first};
-    WS_NO_UNROLL
-    for (u32 i = 0; i < C.outputs * kBoxes; ++i) {
-      rows.slice = int(i / kBoxes);
-      const auto box = rows.box(0, tile.column + int(i % kBoxes) * (C.gemm.tile_n / kBoxes));
-      WS_UNROLL
-      for (int map = hopper::kMapInputs; map < hopper::kMapInputs + kInputs; ++map)
-        ptx::tma_prefetch(maps_[map], box.at);
-    }
   }
 
   template <int Point>
