@@ -80,9 +80,9 @@ def large() -> str:
 
 def _models() -> list[tuple[list[str], Row]]:
     """Each with its first cells."""
-    cases = [(*row["case"].split(":"), row) for row in read(MODELS)]
-    cases.sort(key=lambda case: (list(TITLES).index(case[0]), int(case[1])))
-    return [([TITLES[name], batch, _cards([row])], row) for name, batch, row in cases]
+    cases = [(row["case"].partition(":"), row) for row in read(MODELS)]
+    cases.sort(key=lambda case: (list(TITLES).index(case[0][0]), int(case[0][2])))
+    return [([TITLES[name], batch, _cards([row])], row) for (name, _, batch), row in cases]
 
 
 def _gain(row: Row, contender: str) -> str:

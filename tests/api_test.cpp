@@ -123,8 +123,9 @@ TEST_P(Api, Pools) {
 TEST_P(Api, ANormsGradientGivesThoseOfItsWeightAndBias) {
   const Array x = array({1, 3}, DType::f32), dy = array({4, 0}, DType::f32), dx = array(Values(2), DType::f32);
   const Array weight = array({8}, DType::f32), dweight = array({0}, DType::f32), dbias = array({0}, DType::f32);
-  warpsmith::norm_gradient(dy.view({2, 1}), x.view({2, 1}), dx.view({2, 1}), {.kind = warpsmith::NormKind::batch, .eps = 3},
-                           warpsmith::Affine{weight.view({1}), dweight.view({1}), dbias.view({1})}, {}, stream(), options());
+  warpsmith::norm_gradient(
+      dy.view({2, 1}), x.view({2, 1}), dx.view({2, 1}), {.kind = warpsmith::NormKind::batch, .eps = 3},
+      warpsmith::Affine{weight.view({1}), dweight.view({1}), dbias.view({1})}, {}, stream(), options());
   EXPECT_THAT(read(dx), ElementsAre(6, -6));
   EXPECT_THAT(read(dweight), ElementsAre(-2));
   EXPECT_THAT(read(dbias), ElementsAre(4));

@@ -186,7 +186,7 @@ TEST_F(Conformance, BoxLoadsRoundToTf32) {
 TEST_F(Conformance, Im2colLoads) {
   for (const int swizzle : {32, 128}) {
     MapSpec map{2,        4,       {75, 9, 7, 3}, {0, 160, 1440, 10240}, {swizzle / 2, 64}, swizzle, true,
-                {-1, -2}, {-1, 0}, {1, 2}};
+                {-1, -2}, {-1, 0}, {1, 2, 1}};
     const probe::Arguments flat{.at = {64, 3, 0, 1}, .tap = {2, 1}, .bytes = 64 * swizzle};
     compare({.call = "box_load<4, true, false>", .arguments = flat, .map = map});
     compare({.call = "box_load<4, true, true>", .arguments = flat, .map = map, .cluster = 2});

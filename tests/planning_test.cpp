@@ -61,10 +61,18 @@ TEST(Planning, EveryCandidatesNameSelectsItAgain) {
   }
 }
 
-TEST(Planning, EveryRowRunsWithNoWorkspace) {
-  for (const Row& row : all_rows())
+TEST(Planning, EveryRowButANormsGradientRunsWithNoWorkspace) {
+  for (const Row& row : all_rows()) {
+    if (row.problem.norm() && row.problem.norm()->is_gradient) continue;
     for (const Candidate& candidate : propose({row.problem, parse_target("h100"), {}, 0}).candidates)
       ASSERT_EQ(candidate.recipe().workspace_bytes, 0) << row.name;
+  }
+}
+
+TEST(Planning, ANormsGradientNamesTheCapThatItCannotKeep) {
+  const Request request{
+      parse_problem("batchnorm bf16 n=8 c=64 h=8 w=8 kind=dgrad affine=1"), parse_target("h100"), {}, 0};
+  EXPECT_THAT([&] { propose(request); }, ThrowsMessage<InputError>(HasSubstr("cap on workspace")));
 }
 
 TEST(Planning, SizesAndNumbersAreNotCompiledIn) {

@@ -112,9 +112,9 @@ WARPSMITH_API void norm(const ConstTensor& x, const Tensor& y, const Normalisati
                         const Epilogue& epilogue = {}, Stream stream = nullptr, const Options& options = {});
 
 /// dx, from the gradient of a norm's result and its input x. Moments that are given are the joint ones of x and dy.
-WARPSMITH_API void norm_gradient(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
-                                 const std::optional<Affine>& affine = {}, const Epilogue& epilogue = {}, Stream stream = nullptr,
-                                 const Options& options = {});
+WARPSMITH_API void norm_gradient(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx,
+                                 const Normalisation& normalisation, const std::optional<Affine>& affine = {},
+                                 const Epilogue& epilogue = {}, Stream stream = nullptr, const Options& options = {});
 
 /// The problems that those calls would run, to plan or tune. Pointers count only for their alignment, and may be null.
 WARPSMITH_API Problem gemm_problem(const ConstTensor& a, const ConstTensor& b, const Tensor& d,
@@ -124,7 +124,8 @@ WARPSMITH_API Problem conv_problem(const ConstTensor& first, const ConstTensor& 
 WARPSMITH_API Problem pool_problem(const ConstTensor& x, const Tensor& y, const Pooling& pooling);
 WARPSMITH_API Problem norm_problem(const ConstTensor& x, const Tensor& y, const Normalisation& normalisation,
                                    const Epilogue& epilogue = {});
-WARPSMITH_API Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx, const Normalisation& normalisation,
+WARPSMITH_API Problem norm_gradient_problem(const ConstTensor& dy, const ConstTensor& x, const Tensor& dx,
+                                            const Normalisation& normalisation,
                                             const std::optional<Affine>& affine = {}, const Epilogue& epilogue = {});
 
 }  // namespace warpsmith

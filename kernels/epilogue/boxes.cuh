@@ -52,7 +52,8 @@ class BoxEpilogue {
     Epilogue<C.input, C.chain>::run(p_.scalars, box);
     staging_.store(index);
     if constexpr (C.moments)
-      moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross, index % kAcross * kColumns);
+      moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross,
+                       index % kAcross * kColumns);
   }
 
   WS_DEVICE void finish_tile() {
