@@ -13,9 +13,9 @@ PRELUDE, *PROGRAMS = re.findall(r"```python\n(.*?)```", (SOURCE / "docs/guides.m
 @pytest.mark.parametrize("program", PROGRAMS, ids=range(len(PROGRAMS)))
 def test_a_guide_runs(program, device, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(torch._inductor.config, "freezing", False)
     torch._dynamo.reset()
-    exec(PRELUDE.replace('"cuda"', repr(device)) + program, {})
+    with torch._inductor.config.patch(freezing=False):
+        exec(PRELUDE.replace('"cuda"', repr(device)) + program, {})
     assert {path.name for path in tmp_path.iterdir()} == set(re.findall(r'"(\w+\.(?:csv|pt2))"', program))
 
 
