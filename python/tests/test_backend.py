@@ -140,7 +140,8 @@ def test_training_keeps_one_layout_under_checkpointing(device):
     got, expected = ([*(p.grad for p in m.parameters()), *m.buffers()] for m in (model, twin))
     torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
     texts = list(map(str, problems))
-    assert sorted("".join(re.findall(r"kind=(\w+)", text)) for text in texts) == ["", "", "dgrad", "wgrad", "wgrad"]
+    calls = sorted(" ".join([text.split()[0], *re.findall(r"kind=(\w+)", text)]) for text in texts)
+    assert calls == ["batchnorm", "batchnorm dgrad", "conv", "conv", "conv dgrad", "conv wgrad", "conv wgrad"]
     assert not any("strides" in text or "nchw" in text for text in texts)
 
 
