@@ -68,7 +68,9 @@ ExitStatus run_command(const Settings& settings) {
   addresses[kWorkspace] = buffers.emplace_back(*device, plan.executable().workspace_bytes()).address();
   for (const Operand& operand : plan.operands()) {
     addresses[operand.slot] = buffers.emplace_back(*device, operand.span_bytes()).address();
-    if (!operand.is_output) queue->upload(addresses[operand.slot], inputs[operand.slot]);
+    // A grouped product skips the rows past its last offset, and a file must not get what the memory held.
+    if (operand.is_output) queue->set(addresses[operand.slot], 0, operand.span_bytes());
+    else queue->upload(addresses[operand.slot], inputs[operand.slot]);
   }
   plan.executable().run(addresses, queue->stream());
   for (const Operand& operand : plan.operands()) {

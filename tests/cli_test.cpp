@@ -24,6 +24,16 @@ class Arrays : public Command {
   }
 };
 
+TEST_F(Arrays, RowsThatNoGroupHasComeOutAsZeros) {
+  save("a.npy", {3, 1}, {1, 2, 3});
+  save("b.npy", {2, 1, 1}, {10, 100});
+  save("ends.npy", {2}, {1, 2});
+  const Outcome outcome =
+      run("run 'gemm f16 m=3 n=1 k=1 groups=2' a=a.npy b=b.npy offsets=ends.npy -o d.npy --device emulator");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(load("d.npy", {3, 1}), ElementsAre(10, 200, 0));
+}
+
 TEST_F(Arrays, GoInAndComeOut) {
   save("a.npy", {2, 3}, {1, 2, 3, 4, 5, 6});
   save("b.npy", {1, 3}, {1, 10, 100});
