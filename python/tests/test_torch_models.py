@@ -171,10 +171,14 @@ def test_a_workload_leaves_the_model_as_it_was(training, breaks, monkeypatch):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert model.training
     assert not hasattr(model, "called")
-    assert all(problem.startswith("conv tf32") and "math=fast" in problem for problem in problems)
-    assert [problem.count("relu") + 2 * problem.count("grad") for problem in problems].count(
-        2 * training or 1
-    ) == 2 + training
+    layers = [problem for problem in problems if problem.startswith("conv tf32") and "math=fast" in problem]
+    norms = [problem for problem in problems if problem.startswith("batchnorm f32")]
+    assert len(layers) + len(norms) == len(problems)
+    if training:
+        assert [sum(f"kind={kind}" in layer for layer in layers) for kind in ("dgrad", "wgrad")] == [1, 2]
+        assert sorted("kind=dgrad" in norm for norm in norms) == [False, False, True, True]
+    else:
+        assert ["relu" in problem for problem in problems] == [True, True]
 
 
 def test_a_workload_lists_what_runs(device):

@@ -63,7 +63,7 @@ def _producers(node: Node, axis: int) -> list[Node] | None:
 
 
 def _is_result(node: Node) -> bool:
-    return target_of(node) is operator.getitem and target_of(node.args[0]) is RUN and node.args[1] == 0
+    return target_of(node) is operator.getitem and target_of(node.args[0]) is RUN and bool(node.args[1] == 0)
 
 
 def _steps_of(call: Node) -> list[str]:
