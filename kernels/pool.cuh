@@ -71,7 +71,7 @@ class Kernel {
     follow_previous_kernel();
     if constexpr (kCells > 0) take_small_window();
     else take_share(slice, share);
-    Acc acc[C.vector];
+    Acc acc[C.vector] = {};
     merge(acc);
     if (share == 0 && index < args_.count) store(acc, y_ + slice * args_.slice_stride);
   }
@@ -213,7 +213,7 @@ class Kernel {
     if constexpr (C.is_last) {
       const int cells = count_cells(C.zero_border);
       const bool meets_zero = C.zero_border && cells > count_cells(false);
-      Real v[C.vector];
+      Real v[C.vector] = {};
       WS_UNROLL
       for (int i = 0; i < C.vector; ++i) {
         if constexpr (C.maximum) v[i] = args_.alpha * (meets_zero ? max_nan(acc[i], Real(0)) : acc[i]);

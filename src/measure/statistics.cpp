@@ -1,5 +1,6 @@
 #include "measure/statistics.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <span>
 #include <utility>

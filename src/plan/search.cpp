@@ -32,7 +32,8 @@ std::span<const Strategy* const> all_rewrites() {
 /// batch-invariant problem keeps to the first that takes one row or image of it, so that nothing else decides.
 const KernelFamily* invariant_family(const Request& request, const Planner& planner) {
   Request one{request.problem, request.target};
-  (one.problem.gemm() ? one.problem.gemm()->m : one.problem.conv()->n) = 1;
+  if (Gemm* gemm = one.problem.gemm()) gemm->m = 1;
+  if (Conv* conv = one.problem.conv()) conv->n = 1;
   // Hopper's kernel reads an upsampled image from the workspace, which holds only so large a batch.
   const auto upsamples = [](const WindowAxis& axis) { return axis.upsample > 1; };
   const bool is_upsampled = one.problem.conv() && std::ranges::any_of(one.problem.conv()->axes, upsamples);
