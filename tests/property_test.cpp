@@ -50,7 +50,7 @@ class Property : public OnEither {
         const std::optional<Candidate> candidate = random_candidate(request, family);
         if (!candidate) continue;
         candidates.push_back(*candidate);
-        ++pairs[Pin(candidate->name()).family()];
+        ++pairs[candidate->knobs.has("winograd") ? "winograd" : Pin(candidate->name()).family()];
       }
       RC_PRE(!candidates.empty());
       for (const std::string& line : failures(runner, problem, candidates))
@@ -86,6 +86,15 @@ TEST_P(Property, NarrowGroupsThroughTmaMatchTheReference) {
 TEST_P(Property, QuantisedAndGroupedProductsMatchTheReference) {
   if (device().target().sm == 90) fuzz(14, "h100", {"hopper"}, [] { return random_product_problem(true); });
   if (device().target().sm >= 80) fuzz(8, "a100", {"mma"}, [] { return random_product_problem(false); });
+}
+
+TEST_P(Property, WinogradMatchesTheReference) {
+  if (device().target().sm != 90) GTEST_SKIP() << "not a Hopper GPU";
+  fuzz(8, "h100", {"winograd"}, random_winograd_problem);
+}
+
+TEST_P(Property, ConvolutionsWithANormInFrontMatchTheReference) {
+  fuzz(8, "h100", {"mma", "hopper"}, random_problem_with_norm);
 }
 
 TEST_P(Property, NormsMatchTheReference) { fuzz(30, "h100", {"norm", "norm"}, random_norm_problem); }

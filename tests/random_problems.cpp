@@ -2,9 +2,12 @@
 
 #include <rapidcheck.h>
 
+#include <numeric>
+
 #include "problem/operands.hpp"
 #include "problem/types.hpp"
 #include "rewrites/phases/phases.hpp"
+#include "support/text.hpp"
 
 namespace ws::test {
 namespace {
@@ -137,6 +140,15 @@ void draw_epilogue(Problem& p) {
   p.epilogue.push_back(parse_epilogue((one_in(3) ? "batch_" : "") + measure)[0]);
 }
 
+void draw_prologue(Problem& p) {
+  const i64 c = p.conv()->c, groups = between(1, 32);
+  p.out = p.dtype;
+  p.prologue = {std::gcd(c, groups), among({1e-5, 0.25}), !one_in(3), !one_in(3)};
+  const auto activations = split_words(Prologue::kActivations);
+  if (!one_in(4))
+    p.prologue->activation = parse_epilogue(std::string(activations[between(0, i64(activations.size()) - 1)]))[0].info;
+}
+
 /// Gaps after some axes; for inputs, now and then a broadcast.
 void draw_strides(Problem& p, bool for_hopper) {
   for (const Operand& operand : all_operands(p)) {
@@ -184,6 +196,14 @@ std::string random_hopper_pin(const Problem& problem) {
   if (one_in(2)) pin += fmt::format(",staging={}", between(1, 4));
   if (const i64 width = 8 * between(1, 4); std::string_view(load) == "halo" && one_in(2))
     pin += fmt::format(",patch={}x{}", tile_m / width, width);
+  return pin;
+}
+
+std::string random_winograd_pin(const Problem& problem) {
+  std::string pin = fmt::format("hopper:winograd={},tile=128x{}x{},cluster={}x1,patch={}", among({4, 2}),
+                                16 * between(1, 8), among({64, 32}), between(1, 2), among({"8x16", "16x8"}));
+  if (one_in(2)) pin += fmt::format(",stages={},staging={}", between(2, 6), between(1, 2));
+  if (problem.ends_in_moments()) pin += among({",moments=fused", ",moments=separate"});
   return pin;
 }
 
@@ -237,6 +257,23 @@ std::string random_pin(const Problem& problem, const std::string& family) {
                      sharing_k * widest * among({2, 4, 8}) / (family == "simt" ? 2 : 1), among({1, 2, 4}),
                      among({1, 2, 4}), sharing_k, between(2, 4), alignment, between(1, 4),
                      one_in(3) ? between(2, 11) : 1, one_in(3) ? ",serial=1" : "");
+}
+
+void draw_rewrites(Request& request, const std::string& family, bool fuses_moments) {
+  if (request.problem.ends_in_moments() && (family == "hopper" || family == "groups_tma") && fuses_moments)
+    request.pin = request.pin.with("moments", {1}).without("swizzle");
+  if (family != "norm" && one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
+  if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
+    request.pin = request.pin.with("abreast", {1});
+  if (request.problem.kind() == Kind::dgrad && one_in(3)) {
+    request.pin = request.pin.without("phases").without("abreast").without("load").without("patch");
+    request.pin.set(among<Knob>({"col2im", "subpixel"}), {1});
+  } else if (request.problem.conv() && one_in(8)) {
+    request.pin = request.pin.without("load").without("panel").with("unfold", {1});
+  }
+  if (request.problem.window() && !request.problem.window()->channels_last && one_in(3))
+    request.pin.set("transpose", {1});
+  if (family == "hopper" && one_in(4)) request.pin = request.pin.without("split").with("stream", {1});
 }
 
 }  // namespace
@@ -297,6 +334,44 @@ Problem random_narrow_problem(bool for_tma) {
   return p;
 }
 
+Problem random_problem_with_norm() {
+  Problem p{.op = Conv(), .dtype = among({Type::f16, Type::bf16})};
+  draw_windows(p, one_in(2));
+  p.conv()->kind = Kind::fprop;
+  draw_prologue(p);
+  draw_epilogue(p);
+  draw_strides(p, one_in(2));
+  draw_broadcasts(p);
+  validate(p);
+  return p;
+}
+
+Problem random_winograd_problem() {
+  Problem p{.op = Conv(), .dtype = among({Type::f16, Type::bf16}), .fast_math = true};
+  p.out = one_in(6) ? among({Type::f16, Type::bf16}) : p.dtype;
+  Conv& op = *p.conv();
+  op.kind = among({Kind::fprop, Kind::fprop, Kind::dgrad});
+  op.flip = one_in(4);
+  op.rank = among({2, 2, 3});
+  op.n = between(1, 3), op.c = 32 * between(1, 4), op.k = 8 * between(1, 18);
+  if (op.kind == Kind::dgrad) std::swap(op.c, op.k);
+  for (int i = 3 - op.rank; i < 3; ++i) {
+    WindowAxis& a = op.axes[i];
+    const bool is_transformed = i == 3 - op.rank;
+    a.window = is_transformed ? 3 : between(i == 2 ? 2 : 1, 3);
+    a.dilation = !is_transformed && one_in(5) ? 2 : 1;
+    a.before = between(0, 3);
+    a.after = one_in(3) ? between(-1, 3) : a.before;
+    a.size = std::max(between(2, op.rank == 3 ? 9 : is_transformed ? 44 : 20), a.reach() + 1 - a.before - a.after);
+  }
+  if (op.kind == Kind::fprop && one_in(2)) draw_prologue(p);
+  draw_epilogue(p);
+  draw_strides(p, true);
+  draw_broadcasts(p);
+  validate(p);
+  return p;
+}
+
 Problem random_pool_gradient() {
   Pool op(!one_in(3));
   op.is_gradient = true;
@@ -338,21 +413,13 @@ Problem random_norm_problem() {
 std::optional<Candidate> random_candidate(Request request, const std::string& family) {
   constexpr int kTries = 40;
   for (int i = 0; i < kTries; ++i) {
-    request.pin = Pin(random_pin(request.problem, family));
-    if (request.problem.ends_in_moments() && (family == "hopper" || family == "groups_tma") && i < kTries / 2)
-      request.pin = request.pin.with("moments", {1}).without("swizzle");
-    if (family != "norm" && one_in(2)) request.pin = request.pin.with("phases", {phase_count(request.problem)});
-    if (family == "hopper" && request.pin.get("phases", 1) > 1 && !one_in(3))
-      request.pin = request.pin.with("abreast", {1});
-    if (request.problem.kind() == Kind::dgrad && one_in(3)) {
-      request.pin = request.pin.without("phases").without("abreast").without("load").without("patch");
-      request.pin.set(among<Knob>({"col2im", "subpixel"}), {1});
-    } else if (request.problem.conv() && one_in(8)) {
-      request.pin = request.pin.without("load").without("panel").with("unfold", {1});
+    if (family == "winograd") {
+      request.pin = Pin(random_winograd_pin(request.problem));
+      request.max_workspace = one_in(2) ? between(40, 600) << 10 : SIZE_MAX;  // a small cap makes bands
+    } else {
+      request.pin = Pin(random_pin(request.problem, family));
+      draw_rewrites(request, family, i < kTries / 2);
     }
-    if (request.problem.window() && !request.problem.window()->channels_last && one_in(3))
-      request.pin.set("transpose", {1});
-    if (family == "hopper" && one_in(4)) request.pin = request.pin.without("split").with("stream", {1});
     try {
       return propose(request).candidates.front();
     } catch (const InputError&) {

@@ -10,10 +10,14 @@ Problem random_problem(bool for_hopper);
 Problem random_narrow_problem(bool for_tma);
 /// A GEMM that is quantised, grouped, both or neither, for hopper to swap.
 Problem random_product_problem(bool for_hopper);
+/// A convolution with a norm in front.
+Problem random_problem_with_norm();
+Problem random_winograd_problem();
 Problem random_norm_problem();
 Problem random_pool_gradient();
 
 /// A legal configuration of `family`, with most fields drawn at random; nothing if the family declines the problem.
+/// "winograd" counts as a family.
 std::optional<Candidate> random_candidate(Request request, const std::string& family);
 
 }  // namespace ws::test
