@@ -137,6 +137,7 @@ Statistician::List Statistician::find(Source source, Quantity quantity, const Li
 Statistician::List Statistician::on_host(Source source, const List& of_x) const {
   measure::Terms& terms = source.terms;
   std::vector<std::string> copies;
+  copies.reserve(source.regions.size());
   for (const Region& region : source.regions) copies.push_back(queue_.download(region.address, region.bytes));
   for (Address* address : {&terms.x.address, &terms.dy.address, &terms.weight.address}) {
     const auto holds = [&](const Region& region) { return *address - region.address < region.bytes; };
