@@ -1,5 +1,6 @@
 """Bundles, serving from one, and the installed C library. The bundles run on the stand-in driver."""
 
+import csv
 import os
 import sys
 
@@ -8,6 +9,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import BUILD, COMMAND, SOURCE, run
+
+import warpsmith
+from warpsmith._arrays import type_name
 
 LAYERS = """name,op,dtype,n,c,h,w,k,r,s,pad,stride,epilogue
 "stem ""*/ \\",conv,f16,4,3,16,16,16,3,3,1,2,bias+relu
@@ -40,8 +44,8 @@ def test_resnet50s_bundle_is_small(tmp_path):
     assert {path.read_bytes()[:4] for path in files if path.suffix == ".cubin"} == {b"\x7fELF"}
 
 
-def test_a_c_program_needs_only_the_bundle_and_the_driver(tmp_path, bundle, stand_in):
-    driver = BUILD / "stand-in/cuda"
+def build_example(bundle, tmp_path, stand_in):
+    """The program, and an environment that has the driver alone."""
     run(
         "cmake",
         "-S",
@@ -54,7 +58,11 @@ def test_a_c_program_needs_only_the_bundle_and_the_driver(tmp_path, bundle, stan
         "-DCMAKE_CXX_FLAGS_DEBUG=",
     )
     run("cmake", "--build", tmp_path / "build", "--parallel", os.cpu_count())
-    program, environment = tmp_path / "build/run_layer", {**stand_in, "LD_LIBRARY_PATH": str(driver)}
+    return tmp_path / "build/run_layer", {**stand_in, "LD_LIBRARY_PATH": str(BUILD / "stand-in/cuda")}
+
+
+def test_a_c_program_needs_only_the_bundle_and_the_driver(tmp_path, bundle, stand_in):
+    program, environment = build_example(bundle, tmp_path, stand_in)
     assert not any(
         name in run("ldd", tmp_path / "build/bundle/libmodel.so").stdout
         for name in ("warpsmith", "nvrtc", "fmt", "sqlite")
@@ -89,6 +97,40 @@ def test_a_c_program_needs_only_the_bundle_and_the_driver(tmp_path, bundle, stan
     )
     assert "(sm_75)" in run(program, layers["body"], env={**environment, "STAND_IN_GPUS": "t4"}, status=4).stderr
     assert "k is missing" in run(program, "gemm f16 m=8 n=8", env=environment, status=2).stderr
+
+
+KINDS = [
+    "gemm f16 m=8 n=64 k=256 layout=nt b_type=u4 b_block=1x128",
+    "gemm s8 m=24 n=32 k=256 layout=nt a_block=1x128 b_block=128x128 out=f32",
+    "gemm f16 m=24 n=32 k=64 layout=nt groups=3",
+    "gemm f16 m=24 n=32 k=64 invariant=1",
+    "groupnorm f16 n=2 c=16 h=5 w=5 groups=4 moments=out epilogue=scale+silu",
+    "layernorm f16 n=6 c=32 kind=dgrad affine=1",
+    "maxpool f16 n=1 c=8 h=6 w=6 r=3 s=3 stride=2 kind=dgrad",
+    "conv f16 n=2 c=32 h=8 w=8 k=16 r=3 s=3 pad=1 norm=group norm_groups=4 prologue=silu epilogue=moments",
+]
+
+
+def test_a_bundle_gives_the_librarys_bits_for_each_kind_of_problem(tmp_path, stand_in):
+    rows = [dict(word.split("=") for word in "op={} dtype={} {}".format(*kind.split(" ", 2)).split()) for kind in KINDS]
+    with (tmp_path / "layers.csv").open("w") as file:
+        writer = csv.DictWriter(file, sorted(set().union(*rows)))
+        writer.writeheader()
+        writer.writerows(rows)
+    run(COMMAND, "export", tmp_path / "layers.csv", "--target", "h100", "-o", tmp_path / "model", env=stand_in)
+    program, environment = build_example(tmp_path / "model", tmp_path, stand_in)
+    random = np.random.default_rng(0)
+    for problem in KINDS:
+        operands = warpsmith.Problem(problem).operands
+        arrays = {each.name: random.integers(1, 5, each.shape).astype(type_name(each.dtype)) for each in operands}
+        if "offsets" in arrays:
+            arrays["offsets"][:] = 5, 5, 24
+        for name, array in arrays.items():
+            array.tofile(tmp_path / name)
+        kernel = run(program, problem, cwd=tmp_path, env=environment).stdout.split()[0]
+        warpsmith.Plan(problem, kernel=kernel, device="emulator")(**arrays)
+        for name in (each.name for each in operands if each.is_output):
+            assert (tmp_path / name).read_bytes() == arrays[name].tobytes(), f"{name} of {problem}"
 
 
 SERVE = """
