@@ -74,6 +74,12 @@ ExitStatus export_command(const Settings& settings) {
       bundle.add_choice(target, row.problem, candidates.emplace_back(choice.candidate).name());
       lines.push_back(plan_json(row, target, choice));
       untuned += choice.record ? 0 : 1;
+      // Winograd's fallback and last frames take other kernels at other sizes, so its own cannot serve them all.
+      if (choice.candidate.knobs.has("winograd")) {
+        Problem exact = row.problem;
+        exact.fast_math = false;
+        bundle.add_choice(target, exact, candidates.emplace_back(choose({exact, target}).candidate).name());
+      }
     }
     const std::vector<KernelSource> sources = sources_of(candidates);
     const std::vector<Binary> binaries = compile_with_progress(target, sources);

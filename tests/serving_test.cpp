@@ -88,6 +88,9 @@ TEST_P(Serving, AVersion1BundleKeepsItsChoicesWhenItsCubinsAreStale) {
   warpsmith::load_bundle(write_bundle({{Bundle::kManifest, test_file("bundle_v1.tsv")}}));
   EXPECT_THAT(warpsmith::Plan(warpsmith::Problem("gemm f32 m=72 n=56 k=40"), options_for(device())).kernel(),
               HasSubstr("simt:tile=128x32x16"));
+  warpsmith::allow_compiling(false);
+  EXPECT_THAT([&] { warpsmith::Plan(warpsmith::Problem("gemm f64 m=7 n=5 k=3 epilogue=tanh"), options_for(device())); },
+              ThrowsMessage<Error>(HasSubstr("is from another release")));
 }
 
 TEST_P(Serving, ADamagedBundleIsRefused) {

@@ -133,9 +133,12 @@ Candidate fallback(const Registry& registry, const Request& request, const IsCac
   std::set<std::string> names = registry.preloaded_names;
   for (const auto& bundle : registry.bundles) names.merge(bundle->kernels(request.target));
   if (const std::optional<Candidate> candidate = best_held(request, names, is_cached)) return *candidate;
-  throw failure(
-      "compiling is off, and no kernel at hand can run {} on the {}. Add it to a bundle, or preload or warm it.",
-      to_text(request.problem), request.target.name);
+  std::string advice = "Add it to a bundle, or preload or warm it.";
+  for (const auto& [folder, index] : registry.bundle_from)
+    if (registry.bundles[index]->sources() != sources_hash())
+      advice = fmt::format("The bundle {} is from another release. Export it again.", folder.string());
+  throw failure("compiling is off, and no kernel at hand can run {} on the {}. {}", to_text(request.problem),
+                request.target.name, advice);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The folders that `export` writes.
+#include "bundle/bundle.hpp"
 #include "command.hpp"
 
 namespace ws::test {
@@ -25,6 +26,18 @@ class Export : public OnStandIn {
     return fmt::format("{} {}", bytes.size(), std::hash<std::string>()(bytes));
   }
 };
+
+TEST_F(Export, ARowThatRunsByWinogradsMethodServesOtherSizes) {
+  const auto layer = [](int height) {
+    return fmt::format("conv bf16 n=1 c=256 h={} w=768 k=256 r=3 s=3 pad=1 math=fast", height);
+  };
+  ASSERT_THAT(run(fmt::format("export '{}' --target h100 -o out --json", layer(768))).out, HasSubstr("winograd=4"));
+  const Bundle bundle([&](const std::string& name) { return read_file(file("out") / name); });
+  const Target target = parse_target("h100");
+  const auto is_cached = [&](const KernelSource& source) { return bundle.cubin(target, source) != nullptr; };
+  for (const int height : {1, 24, 387})
+    EXPECT_TRUE(best_held({parse_problem(layer(height)), target}, bundle.kernels(target), is_cached)) << height;
+}
 
 TEST_F(Export, RefusesAFolderThatIsNoBundle) {
   for (const char* name : {"manifest.tsv", "CMakeLists.txt", "runtime/main.cpp"}) add(fmt::format("app/{}", name));
