@@ -141,6 +141,20 @@ def test_grouped_products_and_their_gradients(integers):
         assert sorted("group_axis=k" in str(problem) for problem in problems) == [False, False, True]
 
 
+def test_what_lies_past_the_last_group_has_a_gradient_of_zero(integers):
+    a, experts, b = (integers(*shape, grad=True) for shape in [(9, 8), (2, 8, 4), (8, 4)])
+    offsets = torch.tensor([2, 6], dtype=torch.int32, device=a.device)
+    x, w, y = exact(a, experts, b)
+    for ours, inputs, theirs, wide in (
+        (warpsmith.grouped_matmul(a, experts, offsets)[:6], (a, experts), by_groups(x[:6], w, [2, 6]), (x, w)),
+        (warpsmith.grouped_matmul(a, b, offsets), (a, b), x[:, :6] @ y[:6], (x, y)),
+    ):
+        for got, expected in zip(
+            torch.autograd.grad(ours.sum(), inputs), torch.autograd.grad(theirs.sum(), wide), strict=True
+        ):
+            same(got, expected)
+
+
 def test_scaled_groups(integers):
     ends = [5, 5, 30]
     a, b = integers(30, 256, dtype=E4M3), integers(3, 32, 256, dtype=E4M3).mT

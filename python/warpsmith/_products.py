@@ -166,6 +166,8 @@ def quantised_linear(
         raise TypeError(f"weights must be QuantisedWeights, as pack_weights gives, not {type(weights).__name__}")
     if weights.bits not in (4, 8) or (weights.bits == 4 and type_name(weights.values.dtype) != "uint8"):
         raise InputError(f"bits is 8, or 4 for uint8 values; got {weights.bits} for {weights.values.dtype}")
+    if weights.scales is not None and type_name(weights.scales.dtype) != type_name(input.dtype):  # type: ignore[attr-defined]
+        raise InputError(f"the weights' scales are {weights.scales.dtype}, unlike the input. Pack them with its dtype.")
     operation = Product(True, weights.bits == 4, (), () if weights.scales is None else (1, weights.group_size))
     if weights.order is not None:
         operation.result_shape(tuple(input.shape), tuple(weights.values.shape))  # type: ignore[attr-defined]

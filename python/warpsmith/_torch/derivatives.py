@@ -80,7 +80,7 @@ class _Recorded(torch.autograd.Function):
                 found["first"] = gradients.norm_gradient(operation, first, _widened(grad, grad.dtype), ctx.settings)
             elif isinstance(operation, Product):
                 _require_derivatives(ctx.roles, first, second)
-                found = gradients.grouped_gradients(operation, first, second, grad, run, needs)
+                found = gradients.grouped_gradients(operation, first, second, offsets, grad, run, needs)
             elif isinstance(operation, Matmul):
                 found = gradients.matmul_gradients(operation.linear, first, second, grad, run, needs)
             else:

@@ -37,13 +37,26 @@ def matmul_gradients(
 
 
 def grouped_gradients(
-    product: Product, a: Tensor, b: Tensor, grad: Tensor, run: Callable[..., Tensor], needs: Mapping[str, bool]
+    product: Product,
+    a: Tensor,
+    b: Tensor,
+    offsets: Tensor,
+    grad: Tensor,
+    run: Callable[..., Tensor],
+    needs: Mapping[str, bool],
 ) -> dict[str, Tensor]:
+    def by_rows(left: Tensor, right: Tensor) -> Tensor:
+        """The product writes no row past the last group, where the gradient is 0."""
+        in_group = torch.arange(left.shape[0], device=left.device)[:, None] < offsets.amax()
+        return torch.where(in_group, run(product, left, right), 0)
+
     gradients = {}
     if needs["first"]:
-        gradients["first"] = run(product, grad, b.mT) if b.ndim == 3 else run(product, b, grad.mT).mT
-    if needs["second"]:
-        is_weight = b.ndim == 3 and b.stride(1) == 1  # stored as [groups, n, k], as its gradient then is
+        gradients["first"] = by_rows(grad, b.mT) if b.ndim == 3 else by_rows(b, grad.mT).mT
+    if needs["second"] and b.ndim == 2:
+        gradients["second"] = by_rows(a.mT, grad)
+    elif needs["second"]:
+        is_weight = b.stride(1) == 1  # stored as [groups, n, k], as its gradient then is
         gradients["second"] = run(product, grad.mT, a).mT if is_weight else run(product, a.mT, grad)
     return gradients
 
