@@ -155,6 +155,13 @@ def test_what_lies_past_the_last_group_has_a_gradient_of_zero(integers):
             same(got, expected)
 
 
+def test_a_compiled_grouped_product_may_be_summed_over_its_rows(integers):
+    a, w = integers(16, 16, dtype=torch.bfloat16), integers(2, 16, 8, dtype=torch.bfloat16)
+    offsets = torch.tensor([8, 16], dtype=torch.int32, device=a.device)
+    compiled = torch.compile(lambda a, w, offsets: torch._grouped_mm(a, w, offsets).sum(0), backend=without_inductor)
+    same(compiled(a, w, offsets), by_groups(*exact(a, w), [8, 16]).sum(0))
+
+
 def test_scaled_groups(integers):
     ends = [5, 5, 30]
     a, b = integers(30, 256, dtype=E4M3), integers(3, 32, 256, dtype=E4M3).mT

@@ -155,7 +155,7 @@ def _sums_in_epilogue(call: Node, step: str) -> bool:
     has_window = any(keys.get(key, "1") != "1" for key in "rs") and set(keys["stride"].split("x")) == {"1"}
     is_tiled = step == "batch_sums" or has_window or hint(math.prod(result.shape[1:-1])) % TILE_PIXELS == 0
     if keys.get("groups", "1") != "1":
-        return keys["groups"] == keys["c"] == keys.get("k") and result.dtype.itemsize == 2 and result.ndim > 3
+        return keys["groups"] == keys.get("c") == keys.get("k") and result.dtype.itemsize == 2 and result.ndim > 3
     return is_tiled
 
 
