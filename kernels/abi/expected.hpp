@@ -27,6 +27,7 @@ struct Rules {
   double sum_error = 0;    ///< of a sum, relative to the sum of its terms' magnitudes
   double exact_below = 0;  ///< sums whose terms' magnitudes total less than this have no error at all
   double sum_noise = 0;    ///< more error, the same for every sum
+  bool has_width = true;   ///< if not, both edges are the true value, rounded
 
   /// Twice the relative error of one rounding.
   WS_INLINE double epsilon() const { return input == Type::f64 ? 0x1p-52 : 0x1p-23; }
@@ -115,7 +116,7 @@ struct Rules {
 
   /// The bits of the lowest (side = -1) or highest (+1) stored value that is right.
   WS_INLINE u64 edge(Bounded v, int side) const {
-    return to_bits(chain.out, magnitude(v.value) < infinity() ? v.value + side * v.error : v.value);
+    return to_bits(chain.out, has_width && magnitude(v.value) < infinity() ? v.value + side * v.error : v.value);
   }
 };
 

@@ -110,8 +110,9 @@ Edges Checker::composed_reference(const Case& test, double rounding_variance) co
   Addresses addresses{};
   for (const Operand& operand : inputs_of(norm))
     addresses[operand.slot] = test.inputs.addresses()[slot_in_whole(operand)];
-  const Edges normalised =
-      reference(device_, queue_, norm, rules_for(norm, test.data), test.inputs.as(inputs_of(norm), addresses));
+  expected::Rules exact = rules_for(norm, test.data);
+  exact.has_width = false;
+  const Edges normalised = reference(device_, queue_, norm, exact, test.inputs.as(inputs_of(norm), addresses));
   addresses = test.inputs.addresses();
   addresses[kFirst] = normalised.low.addresses()[kOut];
   const OperandSet inputs = test.inputs.as(inputs_of(conv), addresses, &normalised.low);

@@ -157,8 +157,10 @@ Statistician::List Statistician::on_host(Source source, const List& of_x) const 
       for (const expected::Statistics& part : parts) rest += part.mean - mean;
       mean += rest / double(parts.size());
     }
-    for (const expected::Statistics& part : parts) variance += part.variance + (part.mean - mean) * (part.mean - mean);
-    variance /= double(parts.size());
+    // The squares of a few distinct values round alike, so in f64 their errors would grow with the count, not its root.
+    long double squares = 0;
+    for (const expected::Statistics& part : parts) squares += part.variance + (part.mean - mean) * (part.mean - mean);
+    variance = double(squares / parts.size());
   }
   return sets;
 }

@@ -47,6 +47,12 @@ class Norms : public OnEither {
 };
 WS_ON_BOTH_DEVICES(Norms);
 
+TEST_P(Norms, TheReferenceKeepsItsAccuracyOverALongSumOfFewValues) {
+  const Request request = request_for(device(), "groupnorm f64 n=2 c=1182 h=2 w=24 layout=nchw eps=2");
+  const Candidate candidate = propose(request).candidates.front();
+  EXPECT_THAT(failures(device(), request.problem, {&candidate, 1}), ElementsAre());
+}
+
 auto near(const Values& expected, double error = 1e-6) { return Pointwise(DoubleNear(error), expected); }
 
 TEST_P(Norms, WorkedExamples) {

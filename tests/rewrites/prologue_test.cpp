@@ -34,7 +34,15 @@ TEST_P(NormInFront, RunsBeforeAnyFamily) {
                            "epilogue=bias+moments strides_x_moments=100x1x30 strides_x_bias=3",
                            kNorm),
                "simt");
+  expect_right(
+      "conv f16 n=2 c=2 d=2 h=2 w=3 k=104 t=1 r=2 s=1 pad=2x0x3 mode=flip norm=group norm_groups=2 eps=0.25 "
+      "prologue=scale+relu6",
+      "simt");
   expect_right("conv f16 n=2 c=8 w=0 k=8 s=1 pad=1 norm=group prologue=bias", "simt");
+  expect_right(
+      "conv bf16 n=3 c=2 w=40 k=16 s=1 pad=1 norm=group prologue=scale+gelu_tanh beta=1 vectors=f32 "
+      "strides_x_scale=2",
+      "simt");
 }
 
 TEST_P(NormInFront, SharesWinogradsTransform) {
