@@ -176,6 +176,14 @@ void draw_broadcasts(Problem& p) {
   }
 }
 
+/// A draw's last step, since the operands follow from all the rest.
+Problem with_layouts(Problem p, bool for_hopper) {
+  draw_strides(p, for_hopper);
+  draw_broadcasts(p);
+  validate(p);
+  return p;
+}
+
 std::string random_hopper_pin(const Problem& problem) {
   const i64 warps = among({4, 4, 8, 12}), tile_m = 16 * warps * among({1, 1, 2, 4});
   const char* load = problem.gemm()                  ? "matrix"
@@ -289,10 +297,7 @@ Problem random_problem(bool for_hopper) {
   if (p.gemm()) draw_gemm(p, for_hopper);
   else draw_windows(p, for_hopper);
   draw_epilogue(p);
-  draw_strides(p, for_hopper);
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, for_hopper);
 }
 
 Problem random_product_problem(bool for_hopper) {
@@ -328,10 +333,7 @@ Problem random_narrow_problem(bool for_tma) {
   const bool grouped = for_tma || one_in(2);
   narrow_channels(p, grouped, grouped && !for_tma);
   draw_epilogue(p);
-  draw_strides(p, p.conv()->groups > 1);
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, p.conv()->groups > 1);
 }
 
 Problem random_problem_with_norm() {
@@ -340,10 +342,7 @@ Problem random_problem_with_norm() {
   p.conv()->kind = Kind::fprop;
   draw_prologue(p);
   draw_epilogue(p);
-  draw_strides(p, one_in(2));
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, one_in(2));
 }
 
 Problem random_winograd_problem() {
@@ -366,10 +365,7 @@ Problem random_winograd_problem() {
   }
   if (op.kind == Kind::fprop && one_in(2)) draw_prologue(p);
   draw_epilogue(p);
-  draw_strides(p, true);
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, true);
 }
 
 Problem random_pool_gradient() {
@@ -380,10 +376,7 @@ Problem random_pool_gradient() {
   if (one_in(8)) p.align = bytes_of(p.dtype) << between(0, 1);
   draw_windows(p, false);
   draw_epilogue(p);
-  draw_strides(p, one_in(2));
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, one_in(2));
 }
 
 Problem random_norm_problem() {
@@ -404,10 +397,7 @@ Problem random_norm_problem() {
   p.out = one_in(4) ? storage_of(Type(between(0, int(Type::s32)))) : p.default_out();
   if (one_in(8)) p.align = bytes_of(p.dtype) << between(0, 1);
   draw_epilogue(p);
-  draw_strides(p, one_in(2));
-  draw_broadcasts(p);
-  validate(p);
-  return p;
+  return with_layouts(p, one_in(2));
 }
 
 std::optional<Candidate> random_candidate(Request request, const std::string& family) {
