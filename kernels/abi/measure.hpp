@@ -70,7 +70,10 @@ struct ReferenceArguments {
   Task task = Task::gemm;
   bool flip = false, zero_border = false;
   bool pools_back = false;  ///< it is the gradient of the pooling that `task` names
-  i64 shape[5] = {};        ///< of the result
+  /// For that, a first launch notes an i64 for each element of dy: its window's argmax, or for a mean its cells.
+  bool notes_windows = false;
+  Tensor windows;
+  i64 shape[5] = {};  ///< of the result
   i64 images = 0, groups = 1;
   i64 depth = 0;  ///< a GEMM's k; the channels of a group that a convolution sums over
   Window axes[3];

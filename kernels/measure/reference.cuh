@@ -18,6 +18,7 @@ class Reference {
     columns_ = args_.task == Task::wgrad ? shape[4] : shape[4] / args_.groups;
     rows_ = shape[0] * shape[1] * shape[2] * shape[3] / (splits_rows() ? planes : 1);
     if (args_.task == Task::wgrad) return filter_gradients(planes);
+    if (args_.notes_windows) return note_windows();
     // A warp's squares are 4 down and 8 across, so that its loads touch few cache lines.
     const i64 across = ceil_div<i64>(columns_, kSquare), down = ceil_div<i64>(rows_, 4L * kSquare);
     for (i64 i = first_item(); i < planes * down * across * 4; i += all_threads()) {
@@ -192,6 +193,19 @@ class Reference {
     return args_.rules.mean(cells.sum, cells.magnitudes, cells.count);
   }
 
+  WS_DEVICE Address note_of(const Line& window, i64 channel) const {
+    return args_.windows.address + index_of(args_.windows, window, channel) * sizeof(i64);
+  }
+
+  /// Searching a window again for each of its cells would take the square of its size.
+  WS_DEVICE void note_windows() const {
+    for (i64 i = first_item(); i < rows_ * columns_; i += all_threads()) {
+      const Line window = line_of(0, i / columns_);
+      const Cells cells = cells_of(args_.second, window, i % columns_);
+      ptx::store_global(note_of(window, i % columns_), args_.task == Task::maxpool ? cells.argmax : i64(cells.count));
+    }
+  }
+
   WS_DEVICE expected::Bounded pooling_gradient(const Line& line, i64 channel) const {
     const i64 r = args_.axes[1].taps, s = args_.axes[2].taps;
     const bool maximum = args_.task == Task::maxpool;
@@ -206,9 +220,9 @@ class Reference {
         exists = exists && window.at[1 + axis] >= 0 && !is_cropped;
       }
       if (!exists) continue;
-      const Cells cells = cells_of(args_.second, window, channel);
-      if (maximum && cells.argmax != flat) continue;
-      const double term = read(args_.first, index_of(args_.first, window, channel)) / (maximum ? 1 : cells.count);
+      const i64 note = ptx::load_global<i64>(note_of(window, channel));
+      if (maximum && note != flat) continue;
+      const double term = read(args_.first, index_of(args_.first, window, channel)) / double(maximum ? 1 : note);
       sum += term;
       magnitudes += fabs(term);
     }

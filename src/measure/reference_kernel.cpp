@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "abi/measure.hpp"
 #include "measure/reference.hpp"
@@ -89,6 +90,16 @@ measure::ReferenceArguments of_group(measure::ReferenceArguments args, const Pro
   return args;
 }
 
+/// The first launch for pooling's gradient. `args` gain the place of its notes.
+measure::ReferenceArguments noting_windows(measure::ReferenceArguments& args, const Operand& dy, Address notes) {
+  args.windows.address = notes;
+  std::exclusive_scan(dy.extents.rbegin(), dy.extents.rend(), std::rbegin(args.windows.strides), 1L, std::multiplies());
+  measure::ReferenceArguments first = args;
+  first.notes_windows = true;
+  std::ranges::copy(dy.extents, first.shape);
+  return first;
+}
+
 }  // namespace
 
 Type reference_input(const Problem& problem) {
@@ -162,6 +173,13 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
     device.launch({*device.kernel(reference_source(reference_input(p))), measuring_grid(device, outputs[0].elements()),
                    &part, regions, queue.stream()});
   };
+  Buffer windows;
+  if (args.pools_back) {
+    const Operand& dy = *find_operand(inputs.operands(), kFirst);
+    windows = Buffer(device, std::max(dy.elements(), 1L) * sizeof(i64));
+    regions.push_back(windows.region());
+    launch(noting_windows(args, dy, windows.address()));
+  }
   if (p.gemm() && p.gemm()->is_grouped()) {
     const std::vector<i64> bounds = group_bounds(queue, *p.gemm(), inputs);
     for (i64 group = 0; group < p.gemm()->groups; ++group)
@@ -169,7 +187,7 @@ Edges kernel_reference(Device& device, Queue& queue, const Problem& p, const exp
   } else {
     launch(args);
   }
-  if (p.norm() || !expanded.empty()) queue.wait();  // before the buffers are freed
+  if (p.norm() || args.pools_back || !expanded.empty()) queue.wait();  // before the buffers are freed
   return edges;
 }
 
