@@ -32,8 +32,9 @@ PEERS = {"inductor": None, "max-autotune": "max-autotune-no-cudagraphs"}
 """Inductor's modes."""
 LATENT_SIZES = [(height, width) for height in (32, 48, 64, 80, 96) for width in (40, 56, 72, 104)]
 ROUNDS = 21
-ROUNDS_SECONDS = 10
+ROUNDS_SECONDS = 5
 """After which a slow case has no further round."""
+REFEREE_SECONDS = 40
 ATTENTION = re.compile(r"flash|fmha|sdpa|attention", re.IGNORECASE)
 FOREIGN = re.compile(r"triton|::|void |cudnn|cutlass|nvjet|xmma|gemm|^sm\d|Memcpy|Memset")
 """In the names of kernels that are not warpsmith's."""
@@ -134,7 +135,7 @@ def compiled(case: model_cases.Case, contender: str) -> Any:
     return torch.compile(case.model, backend=warpsmith.torch.backend, dynamic=case.dynamic, options=options)
 
 
-def serve_timings(step: Step, expected: list[Tensor], kernels: int, parent: Connection) -> None:
+def serve_timings(step: Step, saved: Path, kernels: int, parent: Connection) -> None:
     # cuDNN's choices are kept for each thread, so this new one searches now that the GPU is quiet.
     torch.backends.cudnn.benchmark = True
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
@@ -147,27 +148,37 @@ def serve_timings(step: Step, expected: list[Tensor], kernels: int, parent: Conn
         with torch.cuda.graph(graph, stream=stream):
             results = step()
     replay_us(graph)
-    parent.send({"error": error(results, expected), "peak_mib": peak >> 20})
+    torch.save([tensor.cpu() for tensor in results], saved)
+    parent.send({"peak_mib": peak >> 20})
     while parent.recv():
         parent.send(replay_us(graph))
     parent.send(kernels_of(graph, kernels) if kernels else {})
 
 
-def contend(name: str, contender: str, home: Path, kernels: int, gpu: RLock, parent: Connection) -> None:
+def referee(name: str, results: Path, parent: Connection) -> None:
+    """Once it is told to, sends the errors of the results in that folder, and of eager mode, against f32."""
+    torch.backends.cudnn.allow_tf32 = False
+    case = model_cases.build(name)  # cuDNN's f32 kernels are far slower channels-last
+    parent.recv()
+    start = time.perf_counter()
+    expected = [tensor.cpu() for tensor in step_of(case, case.model, torch.float32)()]
+    errors = {path.stem: error(torch.load(path), expected) for path in sorted(results.glob("*.pt"))}
+    case = model_cases.as_timed(case)
+    errors.setdefault("eager", error(step_of(case, case.model, case.dtype)(), expected))
+    print(f"{name}: the errors took {time.perf_counter() - start:.1f} s", file=sys.stderr)
+    parent.send(errors)
+
+
+def contend(name: str, contender: str, results: Path, kernels: int, gpu: RLock, parent: Connection) -> None:
     """Answers each of the parent's messages with one of its own."""
+    home = Path(tempfile.mkdtemp(dir=results))
     os.environ.update(WARPSMITH_HOME=str(home), TORCHINDUCTOR_CACHE_DIR=str(home / "inductor"))
     os.environ.update(TRITON_CACHE_DIR=str(home / "triton"))
     contender, _, package = contender.partition("=")
     sys.path[:0] = [package] if package else []
     waits = autotune_fairly(gpu)
     torch.backends.cudnn.allow_tf32 = False
-    case = model_cases.build(name)
-    if not case.trains:  # both sides then have the same weights
-        case.model.to(case.dtype).float()
-    with gpu:  # in f32, the video decoders would not fit beside each other
-        expected = [tensor.cpu() for tensor in step_of(case, case.model, torch.float32)()]
-        torch.cuda.empty_cache()
-    case.model.to(torch.float32 if case.trains else case.dtype)
+    case = model_cases.as_timed(model_cases.build(name))
     torch._inductor.config.freezing = not case.trains
     torch.backends.cudnn.benchmark = contender == "max-autotune"
     parent.send(torch.cuda.get_device_name())
@@ -185,21 +196,21 @@ def contend(name: str, contender: str, home: Path, kernels: int, gpu: RLock, par
 
     parent.recv()
     with ThreadPoolExecutor(1) as thread:
-        thread.submit(serve_timings, step, expected, kernels, parent).result()
+        thread.submit(serve_timings, step, results / f"{contender}.pt", kernels, parent).result()
 
 
-class Contender:
-    """The parent's end of `contend`."""
+class Worker:
+    """The parent's end of `contend` or `referee`."""
 
-    def __init__(self, case: str, contender: str, *settings: Any) -> None:
+    def __init__(self, name: str, function: Callable[..., None], case: str, *settings: Any) -> None:
         context = multiprocessing.get_context("spawn")
-        self.case, self.name, self.failed = case, contender.partition("=")[0], False
+        self.case, self.name, self.failed = case, name, False
         self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=contend, args=(case, contender, *settings, theirs))
+        self.process = context.Process(target=function, args=(case, *settings, theirs))
         self.process.start()
         theirs.close()
 
-    def tell(self, message: bool = True) -> "Contender":
+    def tell(self, message: bool = True) -> "Worker":
         if self.process.is_alive():
             self.pipe.send(message)
         return self
@@ -219,9 +230,9 @@ class Contender:
         return None
 
 
-def race(rows: dict[Contender, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def race(rows: dict[Worker, dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Each measure of one case, by contender."""
-    samples: dict[Contender, list[float]] = {contender: [] for contender in rows}
+    samples: dict[Worker, list[float]] = {contender: [] for contender in rows}
     for contender, row in rows.items():
         row |= contender.tell().answer() or {}
     start = time.monotonic()
@@ -277,8 +288,10 @@ def main() -> None:
 
     deadline, gpu = time.monotonic() + arguments.seconds, multiprocessing.get_context("spawn").RLock()
     with tempfile.TemporaryDirectory() as scratch:
+        folders = {case: Path(tempfile.mkdtemp(dir=scratch)) for case in cases}
+        referees = {case: Worker("f32", referee, case, folders[case]) for case in cases}
         everyone = [
-            Contender(case, contender, Path(tempfile.mkdtemp(dir=scratch)), arguments.kernels, gpu)
+            Worker(contender.partition("=")[0], contend, case, contender, folders[case], arguments.kernels, gpu)
             for case in cases
             for contender in ("warpsmith", *arguments.peers)
         ]
@@ -289,12 +302,14 @@ def main() -> None:
         results = []
         for case in cases:
             measures = race({contender: row for contender, row in rows.items() if contender.case == case})
+            measures["error"] = referees[case].tell().answer(time.monotonic() + REFEREE_SECONDS) or {}
             results.append({"case": case, "device": ", ".join(devices), "torch": torch.__version__, **measures})
             print(json.dumps(results[-1]), flush=True)
-        for contender in everyone:
-            contender.process.join()
+        everyone += referees.values()
+        for worker in everyone:
+            worker.process.join()
     summarise(results, [peer.partition("=")[0] for peer in arguments.peers])
-    sys.exit(any(contender.failed for contender in everyone))
+    sys.exit(any(worker.failed for worker in everyone))
 
 
 if __name__ == "__main__":

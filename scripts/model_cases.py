@@ -112,15 +112,22 @@ GROUPS = {
 
 
 def build(case: str) -> Case:
-    """On the GPU, channels-last, and the same in every process."""
+    """On the GPU, and the same in every process. For inference, the weights are such as the case's type holds."""
     name, _, batch = case.partition(":")
     torch.manual_seed(0)
     with torch.device("cuda"):
         built = MODELS[name](int(batch or 1))
+    if not built.trains:
+        built.model.to(built.dtype).float()
+    return built
+
+
+def as_timed(case: Case) -> Case:
+    """Channels-last, and for inference in its own type. The model is changed in place."""
 
     def channels_last(tensor: Tensor) -> Tensor:
         layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
         return tensor.contiguous(memory_format=layouts.get(tensor.ndim, torch.contiguous_format))
 
-    built.model._apply(channels_last)
-    return built._replace(inputs=[channels_last(x) for x in built.inputs])
+    case.model.to(torch.float32 if case.trains else case.dtype)._apply(channels_last)
+    return case._replace(inputs=[channels_last(x) for x in case.inputs])
