@@ -39,6 +39,9 @@ class Kernel {
   }
 
   WS_DEVICE void run() const {
+    // In a network, the vectors come from memory, and x from L2.
+    if (C.applies && top_ == 0 && works_in(first_))
+      Inputs<C.form, true>::prefetch(args_.result.tensors, Place<C.form>(image_, channel_in(first_)));
     follow_previous_kernel();
     if constexpr (C.loops) {
       for (int lap = first_; lap < end_; lap += lap_channels()) {

@@ -21,6 +21,11 @@ class Kernel {
     const int row = block * C.down() + (kForm.along_pixels ? thread_ % C.down() : thread_ / C.across);
     origin_ = origin_.in_row(args_.result.rows, smaller(row, args_.result.rows.size - 1));
     const bool exists = row < args_.result.rows.size;
+    // In a network, the vectors come from memory, and they are not asked for until the sums are done.
+    WS_UNROLL
+    for (int i = 0; i < C.kept; ++i)
+      if (ptx::block_index() == 0 && channel_of(i) < channels_)
+        Inputs<C.form, true>::prefetch(args_.result.tensors, place_of(channel_of(i)));
     follow_previous_kernel();
     WS_UNROLL
     for (int i = 0; i < C.kept; ++i) kept_[i] = load(smaller(channel_of(i), channels_ - kChannels));

@@ -52,8 +52,13 @@ template <Form F, bool Held, int T = 0, bool = (T < F.chain.tensor_count)>
 class Inputs {
  public:
   WS_DEVICE void load(const View* views, const Place<F>& place) {
-    if constexpr (!F.chain.tensors[T].is_output && bool(F.held >> T & 1) == Held) own_.load(place.in(views[T]));
+    if constexpr (kIsOwn) own_.load(place.in(views[T]));
     rest_.load(views, place);
+  }
+
+  WS_DEVICE static void prefetch(const View* views, const Place<F>& place) {
+    if constexpr (kIsOwn) ptx::prefetch_to_l2(place.in(views[T]));
+    Inputs<F, Held, T + 1>::prefetch(views, place);
   }
 
   template <int Tensor, class Real>
@@ -67,6 +72,8 @@ class Inputs {
   }
 
  private:
+  static constexpr bool kIsOwn = !F.chain.tensors[T].is_output && bool(F.held >> T & 1) == Held;
+
   Loaded<F.chain.tensors[T].type, (F.uniform >> T & 1) != 0 ? 1 : F.run> own_ = {};
   Inputs<F, Held, T + 1> rest_;
 };
@@ -74,6 +81,7 @@ template <Form F, bool Held, int T>
 class Inputs<F, Held, T, false> {
  public:
   WS_DEVICE void load(const View* /*views*/, const Place<F>& /*place*/) {}
+  WS_DEVICE static void prefetch(const View* /*views*/, const Place<F>& /*place*/) {}
 };
 
 /// The epilogue's store for one run, whose inputs were loaded beforehand.

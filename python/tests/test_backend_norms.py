@@ -70,6 +70,7 @@ TAKEN = {
     "batch": (lambda x: F.batch_norm(x, None, None, training=True).relu(), "batchnorm .*given epilogue=relu$"),
     "l2": (lambda x: F.normalize(x) * 2.0 * gain[:, None, None] + 0.0, r"l2norm .*epilogue=mul:2\+scale"),
     "rms": (lambda x: F.rms_norm(x.movedim(1, -1), [8], gain, 0.5).movedim(-1, 1), "rmsnorm .*epilogue=scale"),
+    "layer": (lambda x: F.layer_norm(x.movedim(1, -1), [8], gain).movedim(-1, 1), "layernorm .*epilogue=scale"),
     "rms by hand": (lambda x: x / ((x * x).mean(1, True) + 0.5).sqrt(), "rmsnorm f32 n=2 c=8 h=4 w=6 eps=0.5$"),
 }
 
@@ -90,7 +91,7 @@ LEFT = {
     "of another tensor": lambda x: x.sin() * ((x * x).mean(1, True) + 0.5).rsqrt(),
     "epsilon is outside the root": lambda x: x / ((x * x).mean(1, True).sqrt() + 0.5),
     "it makes a filter": lambda x: x + F.conv2d(x, F.normalize(conv.weight)),
-    "Inductor's is as good": lambda x: F.layer_norm(x.movedim(1, -1), [8]).movedim(-1, 1),
+    "Inductor fuses what comes before": lambda x: F.layer_norm(x.sin().movedim(1, -1), [8]).movedim(-1, 1),
 }
 
 

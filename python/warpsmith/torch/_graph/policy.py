@@ -89,11 +89,14 @@ def _slower(layer: Layer) -> str:
 def gains_from_norm(fusion: Fusion, claimed: Container[Node]) -> bool:
     """Away from a layer, Inductor may fuse a norm with more of its neighbours than the epilogue can."""
     layer = fusion.layer
+    x = layer.inputs["x"]
+    while is_view(x):
+        x = input_of(x)
+    feeds_layer = any(reader.target in LAYERS for reader in readers_past_arrangements(fusion.last))
     if layer.operation in IMAGE_NORMS:
-        x = layer.inputs["x"]
-        while is_view(x):
-            x = input_of(x)
-        return x in claimed or any(reader.target in LAYERS for reader in readers_past_arrangements(fusion.last))
+        return x in claimed or feeds_layer
+    if x in claimed and feeds_layer:  # there are no such neighbours, and ours starts while the layer before it ends
+        return True
     if not any(convolutions_after(fusion.last)):
         return False
     # Inductor's layer norm is one pass too, unless its result must then be joined or padded.
