@@ -113,11 +113,12 @@ def model_details() -> str:
             each(row, "first_result_s", ".0f"),
             each(row, "peak_mib", "d"),
             each(row, "error", ".2g"),
+            f"{row['error']['eager']:.2g}" if "eager" in row["error"] else "",
             f"{row['share_outside']['warpsmith']:.1%}",
         ]
         for cells, row in _models()
     ]
-    return _table(("Model", "Batch", "First result in s", "Peak MiB", "Error", "Time outside"), lines)
+    return _table(("Model", "Batch", "First result in s", "Peak MiB", "Error", "Eager's error", "Time outside"), lines)
 
 
 TABLES: dict[str, Callable[[], str]] = {table.__name__: table for table in (workloads, large, headline, model_details)}
