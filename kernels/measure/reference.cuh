@@ -210,7 +210,8 @@ class Reference {
     const i64 r = args_.axes[1].taps, s = args_.axes[2].taps;
     const bool maximum = args_.task == Task::maxpool;
     double sum = 0, magnitudes = 0;
-    for (i64 flat = 0; flat < args_.axes[0].taps * r * s; ++flat) {
+    // The last tap's window is the first, and in that order f64 rounds as in the host's reference.
+    for (i64 flat = args_.axes[0].taps * r * s - 1; flat >= 0; --flat) {
       const i64 tap[3] = {flat / (r * s), flat / s % r, flat % s};
       Line window = line;
       bool exists = true;
