@@ -3,6 +3,7 @@
 import copy
 import re
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 import torchvision
 from conftest import python
 from torch import nn
+from torch._inductor.lowering import aten, lowerings
 from torch._inductor.utils import run_and_get_code
 from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
@@ -93,6 +95,21 @@ def test_a_concatenation_is_written_in_place(device):
 
     problems = compiled_matches(model, torch.randn(1, 8, 4, 4, device=device))
     assert [re.findall(r"strides_(\w)=\d+x96x24x1", problem) for problem in problems] == [["y"], ["x", "y"], []]
+
+
+def test_a_result_that_was_written_through_a_reshape_is_not_copied_onto_itself(device):
+    first, last = nn.Linear(8, 8).to(device), nn.Conv3d(8, 8, 3).to(device)
+
+    def model(x):
+        frames = F.group_norm(first(x).mT, 2).view(1, 8, 3, 4, 4)
+        return last(torch.cat([frames[:, :, :1], frames], 2))
+
+    with (
+        torch.no_grad(),
+        mock.patch.dict(lowerings, {aten.copy_.default: mock.Mock(wraps=lowerings[aten.copy_.default])}),
+    ):
+        compiled_matches(model, torch.randn(1, 48, 8, device=device))
+        assert lowerings[aten.copy_.default].call_count == 1  # for the first frame
 
 
 def test_frozen_projections_share_a_launch_that_attention_reads_as_it_is(device):

@@ -121,6 +121,22 @@ def test_a_norm_writes_inside_its_padding(mode):
     assert [name for name in left if name != "clone"] == ["copy_"] * 6
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("mode", ["replicate", "reflect"])
+def test_other_padding_is_one_gather(mode, dynamic):
+    videos = torch.randn(1, 8, 5, 6, 7), torch.randn(1, 8, 4, 9, 6)
+    _, left = rewritten(
+        lambda x: conv3(F.pad(x.sin(), (2, -1, 1, 3, 2, 0), mode)), *videos[: 1 + dynamic], dynamic=dynamic
+    )
+    assert left.count("_unsafe_index") == 1
+    assert "convert_element_type" not in left
+
+
+def test_padding_by_nothing_takes_no_pass():
+    _, left = rewritten(lambda x: conv(F.pad(conv(x).clone(), (0,) * 4, "replicate")).sum(), image)
+    assert left == rewritten(lambda x: conv(conv(x)).sum(), image)[1]
+
+
 def test_a_product_is_not_written_into_unevenly_spaced_pixels():
     def model(x):
         pixels = x.movedim(1, -1).contiguous()

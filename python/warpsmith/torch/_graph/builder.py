@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
-from .nodes import CAST, Shape, Size, aten, inverse, same_sizes, value_of, view_as
+from .nodes import CAST, Shape, Size, aten, inverse, prims, same_sizes, value_of, view_as
 
 _NOT_INHERITED = ("val", "tensor_meta", "eager_input_vals", "unbacked_bindings", "example_value", "desc")
 
@@ -118,6 +118,14 @@ class Builder:
     def empty_like(self, value: torch.Tensor) -> Node:
         """Packed."""
         return self.add(aten.empty.memory_format, self.numbers(value.shape), dtype=value.dtype, device=value.device)
+
+    def positions(self, like: torch.Tensor, axis: int, count: Size, start: int = 0) -> Node:
+        """Counts along one of its axes, in a shape that broadcasts over the later ones."""
+        keywords = {"start": start, "step": 1, "dtype": torch.int64, "device": like.device, "requires_grad": False}
+        index = self.add(prims.iota.default, self.number(count), **keywords)
+        for _ in range(like.ndim - 1 - axis):
+            index = self.add(aten.unsqueeze.default, index, -1)
+        return index
 
     def cast(self, node: Node, dtype: torch.dtype) -> Node:
         if node.target is CAST and value_of(node).dtype == torch.float32 and dtype.itemsize == 2:

@@ -6,6 +6,7 @@ This brings writes into the graph, so it comes last: after partitioning, freezin
 import operator
 from typing import Any, NamedTuple
 
+from torch._prims_common import make_contiguous_strides_for
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
@@ -121,7 +122,12 @@ def _replace(old: Node, new: Node) -> None:
 
 def _redirect(call: Node, place: Node, builder: Builder) -> None:
     """Its further outputs get tensors of their own."""
-    outputs = [builder.reshape(place, value_of(call)[0].shape), *map(builder.empty_like, value_of(call)[1:])]
+    stored = value_of(call)[0]
+    shaped = builder.reshape(place, stored.shape)
+    if shaped is not place and value_of(shaped).is_contiguous():
+        # Inductor packs such a view's axes of size 1 too. If asked for other strides, it copies the result onto itself.
+        shaped.meta["val"] = value_of(shaped).as_strided(stored.shape, make_contiguous_strides_for(stored.shape))
+    outputs = [shaped, *map(builder.empty_like, value_of(call)[1:])]
     builder.add(RUN_INTO, *call.args, outputs)
     for item in list(call.users):
         index: Any = item.args[1]

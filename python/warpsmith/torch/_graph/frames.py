@@ -6,7 +6,19 @@ from typing import Any, NamedTuple
 from torch.fx import Node
 
 from .builder import Builder
-from .nodes import BORDERS, arguments_of, aten, bytes_of, hint, input_of, region_of, same_sizes, target_of, value_of
+from .nodes import (
+    BORDERS,
+    arguments_of,
+    aten,
+    bytes_of,
+    hint,
+    input_of,
+    inverse,
+    region_of,
+    same_sizes,
+    target_of,
+    value_of,
+)
 
 _DEEPEST = 16
 _MOST_COPIES = 4
@@ -121,3 +133,25 @@ def padded(pad: Node, x: Node, builder: Builder) -> Node | None:
             border = [edges[index] for index in indices]
             x = builder.add(aten.cat.default, [*border[:before], x, *border[before:]], axis)
     return x
+
+
+def gathered(pad: Node, x: Node, builder: Builder) -> Node | None:
+    """The same as one gather, channels-last. PyTorch's takes an axis at a time, and may keep each result in f32."""
+    value, widths = value_of(x), arguments_of(pad)["padding"]
+    if value.ndim != 2 + len(widths) // 2 or not all(isinstance(width, int) for width in widths):
+        return None
+    indices = []
+    for axis in range(2, value.ndim):
+        last, before = builder.number(value.shape[axis] - 1), widths[2 * (value.ndim - 1 - axis)]
+        index = builder.positions(value, axis, value_of(pad).shape[axis], start=-before)
+        if BORDERS[pad.target]:
+            from_last = builder.add(aten.sub.Tensor, builder.add(aten.abs.default, index), last)
+            index = builder.add(
+                aten.add.Tensor, builder.add(aten.neg.default, builder.add(aten.abs.default, from_last)), last
+            )
+        else:
+            index = builder.add(aten.clamp_max.default, builder.add(aten.clamp_min.default, index, 0), last)
+        indices.append(index)
+    order = [0, *range(2, value.ndim), 1]
+    pixels = builder.add(aten._unsafe_index.Tensor, builder.permute(x, order), [None, *indices])
+    return builder.permute(pixels, inverse(order))

@@ -128,9 +128,12 @@ class Layouts:
         precedes_call = any(convolution in self._fused for convolution in convolutions_after(node))
         if node.target is aten.cat.default and (follows_call or precedes_call):
             return frames.joined(node, self._fused, self.any_layout, self.builder)
-        if follows_call and precedes_call:
-            return frames.padded(node, self.replaced[input_of(node)], self.builder)
-        return None
+        if not precedes_call:
+            return None
+        x = self.any_layout(input_of(node))
+        return (frames.padded(node, x, self.builder) if follows_call else None) or frames.gathered(
+            node, x, self.builder
+        )
 
     def _reshaped_channels_last(self, node: Node) -> Node | None:
         """PyTorch packs an image to regroup its pixels. Channels-last, that takes no copy or a simpler one."""

@@ -7,7 +7,20 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from .nodes import CAST, arguments_of, aten, hint, input_of, prims, readers_of, region_of, same, target_of, value_of
+from .nodes import (
+    BORDERS,
+    CAST,
+    arguments_of,
+    aten,
+    hint,
+    input_of,
+    prims,
+    readers_of,
+    region_of,
+    same,
+    target_of,
+    value_of,
+)
 
 _MOST_REPEATS = 8
 """Up to here 1/n rounds up in f32, so that PyTorch's index floor(i·(1/n)) is i // n at any size."""
@@ -98,7 +111,7 @@ def source_of(layer: Node, source: Source) -> Source:
         if target in _STEPS and (further := _STEPS[target](source, node)):
             passed = (*passed, node)
             source = further._replace(node=input_of(node), absorbed=passed)
-        elif target is aten.clone.default or (target is CAST and value_of(node).dtype == dtype):
+        elif _copies(node) or (target is CAST and value_of(node).dtype == dtype):
             passed = (*passed, node)
         elif target is CAST and source.absorbed and _widens(node, dtype):
             return source._replace(node=input_of(node), absorbed=(*passed, node))
@@ -106,6 +119,12 @@ def source_of(layer: Node, source: Source) -> Source:
             break
         node = input_of(node)
     return source
+
+
+def _copies(node: Node) -> bool:
+    if target_of(node) in BORDERS:
+        return all(width == 0 for width in arguments_of(node)["padding"])
+    return target_of(node) is aten.clone.default
 
 
 def _widens(cast: Node, dtype: torch.dtype) -> bool:

@@ -17,7 +17,6 @@ from .nodes import (
     aten,
     input_of,
     only_reader,
-    prims,
     region_of,
     same_sizes,
     target_of,
@@ -66,13 +65,10 @@ def _upsampled(node: Node, factors: Sequence[int], builder: Builder) -> Node:
         return node
     value, indices = value_of(node), []
     for axis, factor in enumerate(factors, 2):
-        keywords = {"start": 0, "step": 1, "dtype": torch.int64, "device": value.device, "requires_grad": False}
-        index = builder.add(prims.iota.default, builder.number(value.shape[axis] * factor), **keywords)
+        index = builder.positions(value, axis, value.shape[axis] * factor)
         if factor > 1:  # in floats, as PyTorch spells it: Inductor fails on an integer division behind padding
             index = builder.add(aten.mul.Tensor, builder.cast(index, torch.float32), 1 / factor)
             index = builder.cast(index, torch.int64)
-        for _ in range(value.ndim - 1 - axis):
-            index = builder.add(aten.unsqueeze.default, index, -1)
         indices.append(index)
     return builder.add(aten._unsafe_index.Tensor, node, [None, None, *indices])
 
