@@ -62,30 +62,33 @@ class Gemm {
   WS_DEVICE void prefetch() const {
     const Tile tile = Scheduler(p_).tile();
     LoaderA a(p_, tile);
-    const LoaderB b(tile);
+    const LoaderB b(p_, tile);
     const bool streams_weights = kConfig.product.swapped || p_.order.tiles_m == 1;
     WS_NO_UNROLL
     for (int left = smaller(tile.k_blocks, streams_weights ? kPrefetchedWeights : 2); left > 0; --left) {
-      a.prefetch(maps_[kMapA]);
-      if constexpr (!kConfig.product.swapped) b.prefetch(maps_[kMapB], a.k_position());
+      a.prefetch(maps_[a.edge.map()]);
+      if constexpr (!kConfig.product.swapped) b.prefetch(maps_[b.edge.map()], a.k_position());
       a.advance();
     }
   }
 
   WS_DEVICE void produce() {
     if constexpr (kConfig.product.group_axis == GroupAxis::none) prefetch();
+    int turn = 0;
     WS_NO_UNROLL
     for (Scheduler scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
       const auto tile = scheduler.tile();
       LoaderA a(p_, tile);
-      const LoaderB b(tile);
+      const LoaderB b(p_, tile);
+      const bool loads_b = turn++ < p_.tiles_loading_b;
+      const u32 bytes = a.edge.bytes() + (loads_b ? b.edge.bytes() : 0);
       WS_NO_UNROLL
       for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
-        const u32 barrier = pipeline_.acquire(p_.k_block_bytes);  // fault: expected-bytes
+        const u32 barrier = pipeline_.acquire(bytes);  // fault: expected-bytes
         // Inside the loop, or the compiler would work out the tile after the wait, where it costs latency.
         if (k_block == 0) follow_previous_kernel();  // fault: producer-wait
-        a.load(stage(), maps_[kMapA], barrier);
-        b.load(stage(), maps_[kMapB], barrier, a.k_position());
+        a.load(stage(), maps_[a.edge.map()], barrier);
+        if (loads_b) b.load(stage(), maps_[b.edge.map()], barrier, a.k_position());
         pipeline_.advance();
         a.advance();
       }

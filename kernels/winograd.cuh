@@ -106,10 +106,10 @@ class Kernel {
 
   template <bool IsHalf>
   WS_DEVICE void load_taps(const hopper::Tile& tile, const TensorMap& map, int k, int point) {
-    const Either<IsHalf, HalfB, WholeB> b(tile);
+    const Either<IsHalf, HalfB, WholeB> b(p_, tile);
     WS_NO_UNROLL
     for (int tap = 0; tap < kTaps; ++tap) {
-      b.load(stage(), map, pipeline_.acquire(p_.k_block_bytes >> int(IsHalf)), {k, point * kTaps + tap});
+      b.load(stage(), map, pipeline_.acquire(b.edge.bytes()), {k, point * kTaps + tap});
       pipeline_.advance();
     }
   }

@@ -61,14 +61,14 @@ TEST(Faults, AWrongSwizzle) {
 
 TEST(Faults, TooManyBytesExpected) {
   EXPECT_THAT(
-      reports("expected-bytes", "const u32 barrier = pipeline_.acquire(p_.k_block_bytes + 16);"),
+      reports("expected-bytes", "const u32 barrier = pipeline_.acquire(bytes + 16);"),
       Each(ContainsRegex(
           "deadlock:\n  block [0-9]+, threads 0 to 127: waiting at the mbarrier at offset [0-9]+, whose phase 0 "
           "lacks 0 arrivals and 16 bytes")));
 }
 
 TEST(Faults, TooFewBytesExpected) {
-  EXPECT_THAT(reports("expected-bytes", "const u32 barrier = pipeline_.acquire(p_.k_block_bytes - 8192);"),
+  EXPECT_THAT(reports("expected-bytes", "const u32 barrier = pipeline_.acquire(bytes - 8192);"),
               Each(AnyOf(diagnosis("bytes more than it expected"), diagnosis("a copy is still writing"))));
 }
 

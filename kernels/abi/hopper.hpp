@@ -87,6 +87,7 @@ struct Config {
   Measure measure = Measure::moments;
   int panel = 64;         ///< rows of A that lie together along m; for the wgrad loader, they are under one tap
   bool stream_k = false;  ///< a cluster takes either one tile's slice, or the short last slices of several
+  bool trims = false;     ///< tiles load nothing past an operand's edge, which takes two more tensor maps
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -108,10 +109,11 @@ WS_INLINE constexpr int accumulator_registers(const Config& c) {
 constexpr int kPrefetchedWeights = 4;  ///< k-blocks that start towards L2 before the previous kernel has ended
 constexpr int kBoxRows = 16;           ///< each warp stores its own rows, so an epilogue needs no barrier between warps
 
-/// The arguments' tensor maps. After these come the chain's inputs, and then its outputs.
+/// The arguments' tensor maps. After these come the chain's inputs, its outputs, and any for A's and B's edges.
 enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
 
 WS_INLINE constexpr int maps_for(const Chain& chain) { return kMapInputs + chain.inputs() + chain.outputs(); }
+WS_INLINE constexpr int edge_map(const Chain& chain, Map operand) { return maps_for(chain) + operand; }
 
 /// The moments of one warp's rows: the numbers for each column, and a count.
 WS_INLINE constexpr int strip_bytes(const Config& c) { return c.moments ? 4 * int(c.measure) * c.tile_n + 16 : 0; }
@@ -207,7 +209,7 @@ struct Layout {
         first_input(int(c.moments && c.measure == Measure::joint && inputs == 1)),
         planes(larger(first_input + inputs, 1) + outputs),
         warp_staging(planes * c.staging * box_bytes),
-        maps(maps_for(c.chain)),
+        maps(maps_for(c.chain) + (c.trims ? 2 : 0)),
         loader(c.stages * stage_bytes),
         staging(loader + LoaderNeeds::of(c).own_bytes),
         strips(staging + consumer_warps * warp_staging),
@@ -238,7 +240,7 @@ struct Vector {
 struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
-  int k_block_bytes = 0;         ///< that a k-block loads, which leaves out the rows of A that no tile has
+  int tiles_loading_b = 0;       ///< of each block. Any later one finds its B still in the stages.
   Divisor taps;                  ///< k-blocks that each block of channels takes
   int first_plane = 0;           ///< of B: a flipped filter is read backwards
   int a_batch = 0, b_batch = 0;  ///< planes from one batch to the next: 0 for an operand that they share

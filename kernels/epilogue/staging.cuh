@@ -21,8 +21,9 @@ class Staging {
     for (int warp = 0; warp < kLayout.consumer_warps; ++warp) ptx::mbarrier_init(barrier_of(shared, warp), 1);
   }
   WS_DEVICE static void prefetch_maps(const TensorMap* maps) {
+    constexpr int kMaps = maps_for(C.chain);
     WS_UNROLL
-    for (int map = kMapOut; map < kLayout.maps; ++map)
+    for (int map = kMapOut; map < kMaps; ++map)
       if (map != kMapC && !kDirect) ptx::prefetch_tensormap(maps[map]);
   }
 

@@ -19,8 +19,8 @@ class RowGroupLoader : public StagedLoader<C> {
 
   WS_DEVICE KPosition k_position() const { return {k_, plane_}; }
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
-    load_matrix<true, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(stage, map, barrier, row_, {k_, 0}, place_.n,
-                                                                        place_.sharing_a());
+    load_matrix<true, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(stage, map, barrier, row_, this->edge, {k_, 0},
+                                                                        place_.n, place_.sharing_a());
   }
   WS_DEVICE void advance() { k_ += C.tile_k; }
 
@@ -65,13 +65,13 @@ class RowGroupLoader : public StagedLoader<C> {
 template <const Config& C>
 class TermGroupLoader : public StagedLoader<C> {
  public:
-  WS_DEVICE TermGroupLoader(const Params& /*p*/, const GroupTile& tile)
-      : row_(tile.index_m * C.tile_m), k_(tile.start), end_(tile.end) {}
+  WS_DEVICE TermGroupLoader(const Params& p, const GroupTile& tile)
+      : StagedLoader<C>{{p, tile.index_m * C.tile_m}}, row_(tile.index_m * C.tile_m), k_(tile.start), end_(tile.end) {}
 
   WS_DEVICE KPosition k_position() const { return {smaller(end_ - k_, C.tile_k) - C.tile_k, k_}; }
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
-    load_matrix<false, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(stage, map, barrier, row_, k_position(),
-                                                                         place_.n, place_.sharing_a());
+    load_matrix<false, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(stage, map, barrier, row_, this->edge,
+                                                                         k_position(), place_.n, place_.sharing_a());
   }
   WS_DEVICE void advance() { k_ += C.tile_k; }
 

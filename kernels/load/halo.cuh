@@ -88,6 +88,8 @@ class HaloLoader {
     }
   }
 
+  const Edge<C, kMapA> edge{};
+
   /// The producer warp only walks the taps, for B.
   WS_DEVICE HaloLoader(const Params& p, const Tile& tile) : p_(p), first_plane_(first_plane(p, tile)) {}
 

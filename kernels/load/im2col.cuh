@@ -8,7 +8,10 @@ template <const Config& C>
 class Im2colLoader : public StagedLoader<C> {
  public:
   WS_DEVICE Im2colLoader(const Params& p, const Tile& tile)
-      : p_(p), first_plane_(first_plane(p, tile)), first_channel_(first_channel<C>(p, tile)) {
+      : StagedLoader<C>{{p, tile.index_m * C.tile_m}},
+        p_(p),
+        first_plane_(first_plane(p, tile)),
+        first_channel_(first_channel<C>(p, tile)) {
     int pixel = tile.index_m * C.tile_m + place_.n * kRows;
     int channel_block = tile.first_k_block;
     int tap = p.taps.pop(channel_block);
@@ -30,10 +33,13 @@ class Im2colLoader : public StagedLoader<C> {
   }
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
+    if (!has_rows()) return;
     ptx::tma_load_im2col<(C.cluster_n > 1)>(stage + place_.n * kRows * C.tile_k * bytes_of(C.input), map, barrier, at_,
                                             offsets().of, place_.sharing_a());
   }
-  WS_DEVICE void prefetch(const TensorMap& map) const { ptx::tma_prefetch_im2col(map, at_, offsets().of); }
+  WS_DEVICE void prefetch(const TensorMap& map) const {
+    if (has_rows()) ptx::tma_prefetch_im2col(map, at_, offsets().of);
+  }
 
   /// Taps go before channels: neighbouring taps read nearly the same lines, which are then still in L2.
   WS_DEVICE void advance() {
@@ -47,6 +53,8 @@ class Im2colLoader : public StagedLoader<C> {
 
  private:
   static constexpr int kAxes = C.axes, kRows = C.tile_m / C.cluster_n;
+
+  WS_DEVICE bool has_rows() const { return this->edge.reaches(place_.n * kRows); }
 
   struct Offsets {
     u16 of[kAxes];

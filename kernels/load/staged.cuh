@@ -1,8 +1,8 @@
 // What the Hopper loaders share. A loader is the producer's side of an operand, and its Reader the consumers'.
 #pragma once
+#include "load/edge.cuh"
 #include "mma/descriptor.cuh"
 #include "ptx/tma.cuh"
-#include "scheduler/persistent.cuh"
 
 namespace ws::hopper {
 
@@ -24,6 +24,8 @@ WS_DEVICE int first_plane(const Params& p, const Tile& tile) { return p.first_pl
 template <const Config& C>
 struct StagedLoader {
   static constexpr Layout kLayout{C};
+
+  Edge<C, kMapA> edge;
 
   /// It has no barriers or warps of its own.
   WS_DEVICE static void init_barriers(u32 /*shared*/) {}

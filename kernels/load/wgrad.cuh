@@ -9,11 +9,10 @@ template <const Config& C>
 class WgradLoader : public StagedLoader<C> {
  public:
   WS_DEVICE WgradLoader(const Params& p, const Tile& tile)
-      : p_(p), k_(tile.first_k_block * C.tile_k), batch_(tile.batch) {
+      : StagedLoader<C>{{p, tile.index_m * C.tile_m}}, p_(p), k_(tile.first_k_block * C.tile_k), batch_(tile.batch) {
     WS_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
-      // Rows past the last are never stored, but their tap must still be one that TMA takes.
-      int tap = smaller(tile.index_m * C.tile_m + C.panel * panel, p.m - C.panel);
+      int tap = tile.index_m * C.tile_m + C.panel * panel;
       channel_[panel] = p.band.pop(tap) + tile.batch * p.channels;
       WS_UNROLL
       for (int i = 0; i < kAxes; ++i) offsets_[panel][i] = u16(p.axes[2 - i].window.pop(tap) * p.axes[2 - i].dilation);
@@ -35,6 +34,7 @@ class WgradLoader : public StagedLoader<C> {
   WS_DEVICE void advance() { k_ += C.tile_k; }
 
  private:
+  static_assert(C.trims, "a row past the last has no tap that TMA would take");
   static constexpr int kAxes = C.axes, kPanels = C.tile_m / C.panel, kRowBytes = Layout(C).a_row;
 
   /// The k-block's pixels that the cluster's blocks before this one fetch.
@@ -52,7 +52,7 @@ class WgradLoader : public StagedLoader<C> {
     WS_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       at[0] = channel_[panel];
-      if (panel * C.panel < p_.m) move(panel, at);
+      if (this->edge.reaches(panel * C.panel)) move(panel, at);
     }
   }
 

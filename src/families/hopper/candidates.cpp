@@ -85,6 +85,7 @@ class Search {
     Config config = config_for(gemm_, load);
     config.panel = panel;
     config.grouped_launch = pin_.has("abreast");
+    config.trims = !config.grouped_launch;  // whose arguments have no room for the maps
     config.moments = request_.problem.ends_in_moments();
     config.measure = request_.problem.measure();
     std::set<std::array<int, 5>> seen;
@@ -110,11 +111,14 @@ class Search {
     return true;
   }
 
-  /// One wave of very long sums takes as long as its tiles are wide. So it may also have the narrowest that fit in a
-  /// wave, though a width that is no multiple of 32 is slow to store.
+  /// A shape's own, and the narrowest that has all the columns. One wave of very long sums takes as long as its tiles
+  /// are wide. So it may also have the narrowest that fit in a wave, though a width that is no multiple of 32 is slow
+  /// to store.
   std::vector<int> widths_of(const Shape& shape) const {
     constexpr i64 kLongSumBytes = 12 << 10;
     std::vector<int> widths = shape.widths;
+    if (const i64 whole = round_up(gemm_.n, 32L); whole > widths.back() && whole < widths[0])
+      widths.push_back(int(whole));
     const i64 across = request_.target.multiprocessors / (gemm_.batch * ceil_div<i64>(gemm_.m, shape.tile_m));
     if (shape.warps != 8 || across == 0 || gemm_.k * bytes_of(gemm_.input) < kLongSumBytes) return widths;
     const i64 fitted = round_up(ceil_div(gemm_.n, across), 16L);
@@ -293,12 +297,27 @@ class Search {
       config.staging = staging;
       config.stages = pin_.get("stages", stages_that_fit(config));
       if (config.stages <= stages || refused(4, refuse_memory(config, request_.target))) continue;
-      option.estimate.us = config.moments ? estimate_with_moments_us(request_, gemm_, option)
-                                          : estimate_us(gemm_, option, request_.target);
-      options_.push_back(option);
+      add(option);
+      if (!pin_.has("stages")) try_keeping_b(option, tiling);
       stages = config.stages;
       if (stages >= (staging == boxes ? 6 : 3)) break;
     }
+  }
+
+  /// Fewer stages may hold all of B for good.
+  void try_keeping_b(Option option, const Tiling& tiling) {
+    constexpr int kLeastTurns = 3, kLeastStages = 4;
+    const auto spare = int(option.config.stages % tiling.steps);
+    option.config.stages -= spare;
+    if (spare > 0 && option.config.stages >= kLeastStages && keeps_b(gemm_, option) &&
+        tiling.blocks >= i64(kLeastTurns) * request_.target.multiprocessors * option.config.resident)
+      add(option);
+  }
+
+  void add(Option option) {
+    option.estimate.us = option.config.moments ? estimate_with_moments_us(request_, gemm_, option)
+                                               : estimate_us(gemm_, option, request_.target);
+    options_.push_back(option);
   }
 
   int stages_that_fit(Config config) const {

@@ -26,14 +26,14 @@ double requests_per_row(i64 run, i64 pitch, int row_bytes) {
 }
 
 /// In a k-block. They, rather than its bytes, limit panels and groups that are narrow or ragged.
-double tma_requests(const ImplicitGemm& gemm, const Config& c, double a_bytes) {
+double tma_requests(const ImplicitGemm& gemm, const Config& c, double a_bytes, double b_bytes) {
   const Layout layout(c);
   const int element = bytes_of(c.input);
   const i64 channels = gemm.taps().extents[3] * element;
   const i64 b_run = c.b_along_n ? gemm.n * element : channels_of(gemm, c.load) * element;
   return a_bytes / layout.a_row / c.cluster_n *
              requests_per_row(channels, gemm.batch > 1 ? channels : gemm.axes[2].pixel_stride, layout.a_row) +
-         double(layout.b_bytes) / layout.b_row / c.cluster_m * requests_per_row(b_run, b_run, layout.b_row);
+         b_bytes / layout.b_row / c.cluster_m * requests_per_row(b_run, b_run, layout.b_row);
 }
 
 /// What neither the multiplies nor the loads hide.
@@ -80,21 +80,19 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   if (c.product.decodes() && c.stages < 3) multiply *= 1.35;
   const double a_bytes = c.load == Load::halo ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
                                               : layout.a_bytes * std::min(1.0, double(gemm.m) / c.tile_m);
+  const double b_bytes = layout.b_bytes * (keeps_b(gemm, option) ? std::min(1.0, c.stages / steps / turns) : 1);
   // Each group's weights come from memory while its tiles share them, and clusters gain them nothing.
-  const double fetched = c.product.group_axis == GroupAxis::m
-                             ? (a_bytes + layout.b_bytes) / fit["hopper.groups_l2_share"]
-                             : a_bytes / c.cluster_n + double(layout.b_bytes) / c.cluster_m;
+  const double fetched = c.product.group_axis == GroupAxis::m ? (a_bytes + b_bytes) / fit["hopper.groups_l2_share"]
+                                                              : a_bytes / c.cluster_n + b_bytes / c.cluster_m;
   const int ahead = c.load == Load::halo ? std::min(c.stages, c.patches * c.window_h * c.window_w) : c.stages;
-  const double straddling = c.load != Load::matrix
-                                ? 0
-                                : (straddles_sectors(gemm.a) ? a_bytes / c.cluster_n : 0) +
-                                      (straddles_sectors(gemm.b) ? double(layout.b_bytes) / c.cluster_m : 0);
+  const double straddling = c.load != Load::matrix ? 0
+                                                   : (straddles_sectors(gemm.a) ? a_bytes / c.cluster_n : 0) +
+                                                         (straddles_sectors(gemm.b) ? b_bytes / c.cluster_m : 0);
   const double requests =
-      option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes) : 0;
+      option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes, b_bytes) : 0;
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
   const double fetch = std::max(
-      {fetched * busy / fit["hopper.l2_bytes_per_clock"],
-       (a_bytes + layout.b_bytes) / fit["hopper.tma_bytes_per_clock"],
+      {fetched * busy / fit["hopper.l2_bytes_per_clock"], (a_bytes + b_bytes) / fit["hopper.tma_bytes_per_clock"],
        straddling / fit["hopper.straddling_bytes_per_clock"], requests * fit["hopper.request_clocks"],
        fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns), fit["hopper.k_block_clocks"]});
   // Moving bytes also costs power, which long runs are short of.

@@ -100,14 +100,15 @@ Refusal refuse_shape(const Config& config);
 Refusal refuse_memory(const Config& config, const Target& target);
 int shared_budget(const Config& config, const Target& target);
 
+/// Whether all tiles have the same B, and each of its k-blocks the same stages, so that a block loads it only once.
+bool keeps_b(const ImplicitGemm& gemm, const Option& option);
+
 double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
-/// The rows of a tile that are loaded. TMA is slow to fill in zeros, and the others' sums are never stored.
-int loaded_rows(const ImplicitGemm& gemm, const Config& config);
-/// The same for its columns, which are few only in a swapped product.
-int loaded_columns(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config);
+/// One of those two for the box that the operand's edge cuts, if it has one.
+std::optional<MapSpec> map_of_edge(const ImplicitGemm& gemm, const Config& config, Map operand);
 MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, const Config& config, i64 slices);
 
 /// The designated initialisers of a configuration, and the kernel that it makes.

@@ -13,7 +13,7 @@ namespace ws::hopper {
 namespace {
 
 /// Room for the most maps; a launch passes only those that its kernel has.
-using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies>;
+using AllArguments = Arguments<kMapInputs + 2 + kMaxCopies + 2>;
 
 static_assert(kArgumentBytes <= kMaxArgumentBytes);
 
@@ -28,14 +28,12 @@ Params params_of(const ImplicitGemm& gemm, const Option& option) {
   const Config& config = option.config;
   const Tiling tiling(gemm, config);
   const i64 taps = gemm.k / channels_of(gemm, config.load);
-  const Layout layout(config);
   const TapPlanes planes(gemm);
   Params p{.order = TileOrder::of(tiling.clusters_m, tiling.clusters_n, tiling.matrices, tiling.steps, option.slices,
                                   option.swizzle),
            .m = int(gemm.m),
            .n = int(gemm.n),
-           .k_block_bytes = layout.a_bytes / config.tile_m * loaded_rows(gemm, config) +
-                            layout.k_bytes * loaded_columns(gemm, config),
+           .tiles_loading_b = keeps_b(gemm, option) ? int(config.stages / tiling.steps) : INT32_MAX,
            .taps = Divisor::of(taps),
            .first_plane = gemm.flipped ? int(planes.last_tap) : 0,
            .a_batch = int(gemm.a.batch_stride != 0),
@@ -101,12 +99,12 @@ std::string spell_fields(const Config& c) {
       "    .upsampling = {{{}, {}, {}, {}}},\n"
       "    .chain = {},\n    .product = {},\n"
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
-      ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}",
+      ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}, .trims = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h,
       c.window_w, c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead,
       spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
-      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k);
+      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k, c.trims);
 }
 
 KernelText text_of(const Config& c) {
@@ -154,6 +152,9 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
       pass.bind(direct->view.address, tensor.ref);
     }
   }
+  for (const Map operand : {kMapA, kMapB})
+    if (const std::optional<MapSpec> spec = map_of_edge(gemm, config, operand))
+      bind_operand(edge_map(config.chain, operand), operand == kMapA ? gemm.a : gemm.b, *spec);
   const Tiling tiling(gemm, config);
   pass.describe(
       work_of(gemm, tiling.blocks, {config.tile_m, config.tile_n, config.tile_k}, tiling.steps, option.slices));
@@ -196,6 +197,12 @@ Tiling::Tiling(const ImplicitGemm& gemm, const Config& config) {
   if (gemm.group_axis == GroupAxis::m) clusters_m = expected_tile_rows(gemm, i64(config.tile_m) * config.cluster_m);
   if (gemm.group_axis == GroupAxis::k) steps = ceil_div(steps + gemm.batch / 2, gemm.batch);
   blocks = matrices * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
+}
+
+bool keeps_b(const ImplicitGemm& gemm, const Option& option) {
+  const Tiling tiling(gemm, option.config);
+  return tiling.clusters_n == 1 && option.slices == 1 && (gemm.batch == 1 || gemm.b.batch_stride == 0) &&
+         gemm.group_axis == GroupAxis::none && option.config.stages % tiling.steps == 0;
 }
 
 StreamK::StreamK(const Tiling& tiling, const Config& config, i64 slices, const Target& target) {

@@ -304,21 +304,10 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
   return config;
 }
 
-int loaded_rows(const ImplicitGemm& gemm, const Config& config) {
-  const bool is_one_box = config.load == Load::matrix && !config.a_along_m && config.cluster_n == 1;
-  return is_one_box || config.load == Load::wgrad ? int(std::min<i64>(gemm.m, config.tile_m)) : config.tile_m;
-}
-
-int loaded_columns(const ImplicitGemm& gemm, const Config& config) {
-  const bool is_one_box = gemm.swapped && !config.b_along_n && config.cluster_m == 1;
-  return is_one_box ? int(std::min<i64>(gemm.n, config.tile_n)) : config.tile_n;
-}
-
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
   const Layout layout(config);
   if (config.load == Load::matrix)
-    return stack_spec(gemm, matrix_stack(gemm, gemm.a), loaded_rows(gemm, config), config.tile_k, layout.a_row,
-                      config.cluster_n);
+    return stack_spec(gemm, matrix_stack(gemm, gemm.a), config.tile_m, config.tile_k, layout.a_row, config.cluster_n);
   if (config.load == Load::halo) return patch_spec(gemm, config);
   const int axes = config.axes;
   MapSpec spec =
@@ -335,8 +324,18 @@ MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config) {
 }
 
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config) {
-  return stack_spec(gemm, b_stack(gemm, config.load), loaded_columns(gemm, config), config.tile_k, Layout(config).b_row,
+  return stack_spec(gemm, b_stack(gemm, config.load), config.tile_n, config.tile_k, Layout(config).b_row,
                     config.cluster_m);
+}
+
+std::optional<MapSpec> map_of_edge(const ImplicitGemm& gemm, const Config& config, Map operand) {
+  const bool is_a = operand == kMapA;
+  const bool is_whole =
+      is_a ? config.a_along_m || config.load == Load::halo || gemm.group_axis == GroupAxis::m : config.b_along_n;
+  if (!config.trims || is_whole) return std::nullopt;
+  MapSpec spec = is_a ? map_of_a(gemm, config) : map_of_b(gemm, config);
+  spec.box[1] = int((is_a ? gemm.m : gemm.n) % spec.box[1]);
+  return spec.box[1] > 0 ? std::optional(spec) : std::nullopt;
 }
 
 MapSpec map_of_tensor(const ImplicitGemm& gemm, const EpilogueTensor& tensor, const Config& config, i64 slices) {
