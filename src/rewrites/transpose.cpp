@@ -1,5 +1,5 @@
 // The fastest kernels for groups, and for windows that overlap, need their channels last. So a problem in NCHW may
-// have its images transposed into the workspace, run there, and have its results transposed back.
+// have its tensors transposed into the workspace, run there, and have its results transposed back.
 #include "plan/costs.hpp"
 #include "plan/strategies.hpp"
 #include "rewrites/copies.hpp"
@@ -10,13 +10,13 @@ namespace ws {
 namespace transpose {
 namespace {
 
-/// Filters and broadcasts stay where they are, and so do images whose few channels would be mostly padding.
+/// Broadcasts and a filter's gradient stay where they are, and so do tensors whose few channels would be mostly
+/// padding.
 std::vector<Operand> moved_operands(const Problem& p) {
   std::vector<Operand> operands = needed_operands(p);
   std::erase_if(operands, [&](const Operand& operand) {
-    const bool is_image = p.kind() == Kind::wgrad ? operand.slot < kOut : p.pool() || operand.slot != kSecond;
-    return !is_image || operand.per != Per::element || operand.steps[4] == 1 || overlaps_itself(operand) ||
-           operand.extents[4] * bytes_of(operand.type) < 16;
+    return (p.kind() == Kind::wgrad && operand.slot >= kOut) || operand.per != Per::element || operand.steps[4] == 1 ||
+           overlaps_itself(operand) || operand.extents[4] * bytes_of(operand.type) < 16;
   });
   return operands;
 }

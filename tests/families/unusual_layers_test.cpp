@@ -1,4 +1,5 @@
 // The kernels for layers that fill no ordinary tile: odd channels, groups, large windows and ragged waves.
+#include "abi/hopper.hpp"
 #include "pinned.hpp"
 
 namespace ws::test {
@@ -44,6 +45,7 @@ TEST_P(UnusualLayers, GroupsThatDoNotFillATile) {
   const std::string forward = "conv f16 n=3 c=72 h=9 w=7 k=72 r=3 s=3 pad=1 groups=3 epilogue=bias+residual+relu";
   for (const char* pin : {"hopper:load=halo,tile=128x32x32,cluster=2x1", "hopper:load=im2col,cluster=2x1,split=3"})
     expect_right(forward, pin);
+  expect_right(forward + " layout=nchw", "hopper:transpose=1");
   expect_right("conv f16 n=3 c=48 h=9 w=7 k=80 r=3 s=3 pad=1 stride=2 groups=2 kind=dgrad epilogue=bias",
                "hopper:phases=4,abreast=1");
 }
@@ -57,6 +59,34 @@ TEST_P(UnusualLayers, StreamKGivesTheSpareBlocksTheEndsOfTheSums) {
     request.target.multiprocessors = multiprocessors;
     const Candidate candidate = propose(request).candidates.front();
     EXPECT_EQ(candidate.recipe().passes[0].grid.blocks, multiprocessors) << "for 6 tiles";
+    EXPECT_THAT(failures(device(), request.problem, std::vector{candidate}), ::testing::IsEmpty());
+  }
+}
+
+TEST_P(UnusualLayers, TilesLoadNothingPastAnEdge) {
+  // The edges cut one sharer's box, leave the other's outside, and leave whole tiles of a cluster outside.
+  for (const char* layout : {"nt", "tn"})
+    for (const char* cluster : {"1x1", "2x2"})
+      expect_right(fmt::format("gemm f16 m=296 n=136 k=200 layout={} epilogue=bias+residual", layout),
+                   fmt::format("hopper:tile=128x128x64,teams=2,cluster={},split=1", cluster));
+  expect_right("conv f16 n=3 c=64 h=9 w=8 k=40 r=3 s=3 pad=1 epilogue=moments",
+               "hopper:load=halo,tile=128x64x64,cluster=2x1,moments=fused");
+  expect_right("conv f16 n=3 c=64 h=9 w=8 k=72 r=3 s=3 pad=1", "hopper:load=im2col,tile=128x64x64,cluster=1x2,split=2");
+}
+
+TEST_P(UnusualLayers, BlocksKeepAShortFilterInTheirStages) {
+  if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
+  const std::string pointwise = "conv f16 n=3 c=88 h=20 w=19 k=48 r=1 s=1 epilogue=bias";
+  for (const auto& [text, pin] :
+       {std::pair{pointwise, "tile=64x64x64,teams=2,cluster=2x1,stages=4"},
+        {pointwise, "tile=64x32x64,teams=1,cluster=1x2,stages=2"},
+        {"conv f16 n=3 c=64 h=20 w=19 k=64 r=3 s=3 pad=1", "load=halo,tile=128x64x64,teams=2,stages=9"}}) {
+    Request request = request_for(device(), text, fmt::format("hopper:{},resident=1,split=1", pin));
+    request.target.multiprocessors = 2;
+    const Candidate candidate = propose(request).candidates.front();
+    hopper::Params params;
+    std::memcpy(&params, candidate.recipe().passes[0].arguments.data(), sizeof(params));
+    EXPECT_LE(params.tiles_loading_b, 2) << pin;
     EXPECT_THAT(failures(device(), request.problem, std::vector{candidate}), ::testing::IsEmpty());
   }
 }
