@@ -1,5 +1,6 @@
 // Depthwise convolution where channels do not come in vectors: in NCHW, or an odd count of them. A thread takes a patch
 // of one channel, and holds its filter in registers. Where pixels are neighbours in memory, vectors run along w.
+// It also sums over groups of a few channels, as the gradient of a layer with several filters to a channel does.
 #pragma once
 #include "abi/planes.hpp"
 #include "epilogue/scatter.cuh"
@@ -59,7 +60,8 @@ class Kernel {
     if (index >= args_.count) return;
     Accumulators acc = {};
     WS_NO_UNROLL
-    for (int t = 0; t < windows_.axes[0].window.value; ++t) add_plane(acc, t);
+    for (int plane = 0; plane < windows_.axes[0].window.value * C.depth; ++plane)
+      add_plane(acc, u32(plane) / C.depth, u32(plane) % C.depth);
     finish(acc);
   }
 
@@ -68,19 +70,23 @@ class Kernel {
   using Accumulators = Acc[C.patch_h][C.patch_w];
   static constexpr int kRows = span_of(C.patch_h, C.window_h, C.stride_h, C.dilation_h), kRun = C.result.vector;
 
-  WS_DEVICE void add_plane(Accumulators& acc, int t) const {
+  /// `term` is one of the group's channels.
+  WS_DEVICE void add_plane(Accumulators& acc, int t, int term) const {
+    int group = channel_;
+    const int own = args_.filters.pop(group);
     const SlidingAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
     const int z = z_ * d.stride + t * d.dilation + d.origin, top = y_ * C.stride_h + h.origin;
     const int x = x_ * C.stride_w + w.origin + C.lead;
     const Address corner = windows_.x + image_ * windows_.image_stride +
-                           args_.filters.quotient(channel_) * windows_.x_channel_stride + z * d.x_stride +
-                           top * h.x_stride + x * w.x_stride;
+                           (group * C.depth + term) * windows_.x_channel_stride + z * d.x_stride + top * h.x_stride +
+                           x * w.x_stride;
     InputRow<C> rows[kRows];  // loaded together, so that their latencies overlap
     WS_UNROLL
     for (int i = 0; i < kRows; ++i)
       if (is_read(i)) rows[i].load(w, corner + i * h.x_stride, x, u32(z) < u32(d.size) && u32(top) + i < u32(h.size));
 
-    const Address filter = windows_.w + channel_ * windows_.group_stride + t * d.w_stride;
+    const Address filter = windows_.w + group * windows_.group_stride + own * windows_.filter_stride +
+                           term * windows_.w_channel_stride + t * d.w_stride;
     Acc weights[C.window_h][C.window_w];
     WS_UNROLL
     for (int i = 0; i < C.window_h * C.window_w; ++i) {

@@ -9,6 +9,7 @@ struct Config {
   Type input = Type::f16;
   int patch_h = 1, patch_w = 1;  ///< a thread's outputs
   int window_h = 1, window_w = 1, stride_h = 1, stride_w = 1, dilation_h = 1, dilation_w = 1;
+  int depth = 1;               ///< the channels of a group, that a sum runs over
   int vector = 1;              ///< neighbouring pixels in one load
   int lead = 0;                ///< pixels that a row of inputs has before its first aligned vector
   bool channels_last = false;  ///< neighbouring threads take neighbouring channels, rather than patches
@@ -38,7 +39,7 @@ struct Arguments {
   Windows windows;
   int count = 0;
   Divisor channels;  ///< of the result
-  Divisor filters;   ///< for each of the image's
+  Divisor filters;   ///< of a group
   Result<Real> result;
 };
 

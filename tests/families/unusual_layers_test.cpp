@@ -113,5 +113,11 @@ TEST_P(UnusualLayers, DepthwisePatchesOfOneChannel) {
       "direct:patch=2x4");
 }
 
+TEST_P(UnusualLayers, PatchesSumOverAFewChannels) {
+  expect_right("conv f16 n=2 c=5 h=9 w=16 k=10 r=3 s=3 pad=1 groups=5 layout=nchw kind=dgrad", "direct:patch=2x8");
+  expect_right("conv f16 n=2 c=6 h=9 w=8 k=12 r=3 s=3 pad=1 stride=2 groups=3 kind=dgrad epilogue=bias", "direct");
+  expect_right("conv s8 n=2 c=9 d=3 h=5 w=6 k=6 t=2 r=3 s=2 groups=3 mode=flip epilogue=bias+relu", "direct:patch=2x2");
+}
+
 }  // namespace
 }  // namespace ws::test

@@ -14,6 +14,9 @@ namespace ws {
 namespace planes {
 namespace {
 
+/// Of a group's channels. More fill a tensor core's instruction well enough.
+constexpr i64 kMostDepth = 4;
+
 struct Option {
   Config config;
   int alignment = 1;
@@ -41,7 +44,7 @@ int pixel_vector(const ImplicitGemm& gemm) {
   const auto& [d, h, w] = gemm.axes;
   Alignment alignment(w.pixel_stride == element ? std::min(gemm.align, 16) : element);
   alignment.add(w.size * element);
-  alignment.add({{gemm.pixels().extents[0], gemm.groups, d.size, h.size},
+  alignment.add({{gemm.pixels().extents[0], gemm.groups * gemm.taps().extents[3], d.size, h.size},
                  {gemm.image_stride, gemm.taps().strides[3], d.pixel_stride, h.pixel_stride}});
   return alignment.elements(element);
 }
@@ -59,6 +62,7 @@ Config config_for(const ImplicitGemm& gemm, int alignment, std::pair<int, int> p
            .stride_w = int(w.stride),
            .dilation_h = int(h.dilation),
            .dilation_w = int(w.dilation),
+           .depth = int(gemm.taps().extents[3]),
            .vector = vector,
            .lead = int(-w.origin & (vector - 1)),
            .channels_last = gemm.taps().strides[3] < w.pixel_stride,
@@ -97,7 +101,7 @@ Refusal refuse(const ImplicitGemm& gemm, const Config& c) {
 double estimate_us(const ImplicitGemm& gemm, const Config& c, const Target& target) {
   const Costs& fit = costs_for(target);
   const Share share(c);
-  const auto planes = double(gemm.axes[0].taps);
+  const auto planes = double(gemm.axes[0].taps * c.depth);
   const double stores = share.outputs / c.result.vector;
   const double instructions =
       fit["planes.patch_instructions"] + 8 * stores + share.outputs * (2 + gemm.epilogue_cost) +
@@ -119,7 +123,6 @@ Pass make_pass(const ImplicitGemm& gemm, const Config& c) {
   auto& args = pass.arguments = {
       .count = int(threads_of(gemm, c)), .channels = Divisor::of(gemm.n), .filters = Divisor::of(gemm.n / gemm.groups)};
   bind_windows(pass, args.windows, gemm, c.patch_h, c.patch_w);
-  args.windows.group_stride /= args.filters.value;  // each filter counts as a group
   bind_result(pass, args.result, with_width_as_columns(gemm), c.result);
   const KernelText text{
       .entry = fmt::format("planes_{}", name_of(c.input)),
@@ -127,11 +130,19 @@ Pass make_pass(const ImplicitGemm& gemm, const Config& c) {
       .space = "planes",
       .config = fmt::format(
           ".input = {}, .patch_h = {}, .patch_w = {}, .window_h = {}, .window_w = {}, .stride_h = {}, .stride_w = {},\n"
-          "    .dilation_h = {}, .dilation_w = {}, .vector = {}, .lead = {}, .channels_last = {},\n    .result = {}",
+          "    .dilation_h = {}, .dilation_w = {}, .depth = {}, .vector = {}, .lead = {}, .channels_last = {},\n    "
+          ".result = {}",
           spell(c.input), c.patch_h, c.patch_w, c.window_h, c.window_w, c.stride_h, c.stride_w, c.dilation_h,
-          c.dilation_w, c.vector, c.lead, c.channels_last, spell(c.result)),
+          c.dilation_w, c.depth, c.vector, c.lead, c.channels_last, spell(c.result)),
       .threads = kThreads};
   return pass.finish(text.source(), {ceil_div(args.count, kThreads), kThreads});
+}
+
+bool takes(const Problem& p) {
+  const Conv* conv = p.conv();
+  if (conv == nullptr || conv->kind == Kind::wgrad) return false;
+  const i64 depth = (conv->kind == Kind::dgrad ? conv->k : conv->c) / conv->groups;
+  return depthwise::is_depthwise(*conv) || (conv->groups > 1 && depth > 0 && depth <= kMostDepth);
 }
 
 Found<Option> search(const Request& request) {
@@ -141,7 +152,9 @@ Found<Option> search(const Request& request) {
   const ImplicitGemm gemm = with_groups_as_columns(lower_to_gemm(request.problem));
   if (gemm.wide)
     return {.refusals = {"a patch of one channel keeps its sums in s32, which this window could overflow"}};
-  if (!pin.has("patch") && std::min<i64>(depthwise::readable_vector(gemm), gemm.n & -gemm.n) > 2) return {};
+  const bool has_vectors = depthwise::is_depthwise(*request.problem.conv()) &&
+                           std::min<i64>(depthwise::readable_vector(gemm), gemm.n & -gemm.n) > 2;
+  if (has_vectors && !pin.has("patch")) return {};
   const int alignment = pin.get("alignment", 16 / bytes_of(gemm.input));
   std::vector<Option> options;
   Refusal refusal;
@@ -178,9 +191,7 @@ std::vector<Family<Option>::Field> fields() {
 
 const KernelFamily& planes_family() {
   static const auto& family =
-      *new Family<planes::Option>("direct", planes::fields(), planes::search, planes::emit, [](const Problem& p) {
-        return p.conv() != nullptr && p.kind() != Kind::wgrad && depthwise::is_depthwise(*p.conv());
-      });
+      *new Family<planes::Option>("direct", planes::fields(), planes::search, planes::emit, planes::takes);
   return family;
 }
 
