@@ -111,18 +111,20 @@ class Search {
     return true;
   }
 
-  /// A shape's own, and the narrowest that has all the columns. One wave of very long sums takes as long as its tiles
-  /// are wide. So it may also have the narrowest that fit in a wave, though a width that is no multiple of 32 is slow
-  /// to store.
+  /// A shape's own, and the narrowest that has all the columns. One wave of long sums takes as long as its tiles are
+  /// wide, so it may also have the narrowest that fit in a wave, though a width that is no multiple of 32 is slow to
+  /// store.
   std::vector<int> widths_of(const Shape& shape) const {
-    constexpr i64 kLongSumBytes = 12 << 10;
+    constexpr i64 kLongSumBytes = 4 << 10;
     std::vector<int> widths = shape.widths;
-    if (const i64 whole = round_up(gemm_.n, 32L); whole > widths.back() && whole < widths[0])
-      widths.push_back(int(whole));
+    const auto add = [&](i64 width) {
+      if (width > shape.widths.back() && width < shape.widths[0]) widths.push_back(int(width));
+    };
+    add(round_up(gemm_.n, 32L));
     const i64 across = request_.target.multiprocessors / (gemm_.batch * ceil_div<i64>(gemm_.m, shape.tile_m));
-    if (shape.warps != 8 || across == 0 || gemm_.k * bytes_of(gemm_.input) < kLongSumBytes) return widths;
-    const i64 fitted = round_up(ceil_div(gemm_.n, across), 16L);
-    if (fitted > 128 && fitted < widths[0] && fitted % 32 != 0) widths.push_back(int(fitted));
+    const bool is_lone = shape.consumer_groups * shape.resident == 1;
+    if (is_lone && across > 0 && gemm_.k * bytes_of(gemm_.input) >= kLongSumBytes)
+      add(round_up(ceil_div(gemm_.n, across), 16L));
     return widths;
   }
 
