@@ -58,16 +58,27 @@ class Gemm {
   }
 
   /// While the previous kernel ends, the first k-blocks can already be on their way from memory. More would hold up
-  /// the loads themselves, since every block that shares an operand asks for it again.
+  /// the loads themselves. The blocks along m have the same B, so each asks for other k-blocks of it.
   WS_DEVICE void prefetch() const {
-    const Tile tile = Scheduler(p_).tile();
-    LoaderA a(p_, tile);
+    Tile tile = Scheduler(p_).tile();
+    const int count = kConfig.product.swapped || p_.order.tiles_m == 1 ? kPrefetchedWeights : 2;
+    walk(tile, count, [&](const LoaderA& a) { a.prefetch(maps_[a.edge.map()]); });
+    if constexpr (kConfig.product.swapped) return;
     const LoaderB b(p_, tile);
-    const bool streams_weights = kConfig.product.swapped || p_.order.tiles_m == 1;
+    const int skipped = tile.index_m / kConfig.cluster_m * count;
+    if (skipped >= tile.k_blocks) return;
+    tile.first_k_block += skipped;
+    tile.k_blocks -= skipped;
+    walk(tile, count, [&](const LoaderA& a) { b.prefetch(maps_[b.edge.map()], a.k_position()); });
+  }
+
+  /// Over up to `count` of a tile's k-blocks.
+  template <class Visit>
+  WS_DEVICE void walk(const Tile& tile, int count, const Visit& visit) const {
+    LoaderA a(p_, tile);
     WS_NO_UNROLL
-    for (int left = smaller(tile.k_blocks, streams_weights ? kPrefetchedWeights : 2); left > 0; --left) {
-      a.prefetch(maps_[a.edge.map()]);
-      if constexpr (!kConfig.product.swapped) b.prefetch(maps_[b.edge.map()], a.k_position());
+    for (int left = smaller(tile.k_blocks, count); left > 0; --left) {
+      visit(a);
       a.advance();
     }
   }

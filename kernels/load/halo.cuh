@@ -91,7 +91,11 @@ class HaloLoader {
   const Edge<C, kMapA> edge{};
 
   /// The producer warp only walks the taps, for B.
-  WS_DEVICE HaloLoader(const Params& p, const Tile& tile) : p_(p), first_plane_(first_plane(p, tile)) {}
+  WS_DEVICE HaloLoader(const Params& p, const Tile& tile) : p_(p), first_plane_(first_plane(p, tile)) {
+    int channel_block = tile.first_k_block;
+    tap_ = p.taps.pop(channel_block);
+    k_ = channel_block * C.tile_k;
+  }
 
   WS_DEVICE KPosition k_position() const {
     const u32 row = u32(tap_) / C.window_w;
@@ -172,7 +176,7 @@ class HaloLoader {
 
  private:
   const Params& p_;
-  int first_plane_, k_ = 0, tap_ = 0;
+  int first_plane_, k_, tap_;
 };
 
 }  // namespace ws::hopper
