@@ -133,8 +133,9 @@ def test_other_padding_is_one_gather(mode, dynamic):
 
 
 def test_padding_by_nothing_takes_no_pass():
-    _, left = rewritten(lambda x: conv(F.pad(conv(x).clone(), (0,) * 4, "replicate")).sum(), image)
-    assert left == rewritten(lambda x: conv(conv(x)).sum(), image)[1]
+    x = image.to(memory_format=torch.channels_last)
+    _, left = rewritten(lambda x: conv(F.pad(conv(x).contiguous(), (0,) * 4, "replicate")), x)
+    assert left == ["clone"]  # of the result, to PyTorch's layout
 
 
 def test_a_product_is_not_written_into_unevenly_spaced_pixels():

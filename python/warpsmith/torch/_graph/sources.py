@@ -100,7 +100,15 @@ def _not_upsampled(source: Source, node: Node) -> Source | None:
     return source._replace(upsample=factors) if factors else None
 
 
-_STEPS = {aten.constant_pad_nd.default: _unpadded, aten._unsafe_index.Tensor: _not_upsampled}
+def _without_empty_border(source: Source, node: Node) -> Source | None:
+    return source if all(width == 0 for width in arguments_of(node)["padding"]) else None
+
+
+_STEPS = {
+    aten.constant_pad_nd.default: _unpadded,
+    aten._unsafe_index.Tensor: _not_upsampled,
+    **dict.fromkeys(BORDERS, _without_empty_border),
+}
 
 
 def source_of(layer: Node, source: Source) -> Source:
@@ -111,7 +119,7 @@ def source_of(layer: Node, source: Source) -> Source:
         if target in _STEPS and (further := _STEPS[target](source, node)):
             passed = (*passed, node)
             source = further._replace(node=input_of(node), absorbed=passed)
-        elif _copies(node) or (target is CAST and value_of(node).dtype == dtype):
+        elif target is aten.clone.default or (target is CAST and value_of(node).dtype == dtype):
             passed = (*passed, node)
         elif target is CAST and source.absorbed and _widens(node, dtype):
             return source._replace(node=input_of(node), absorbed=(*passed, node))
@@ -119,12 +127,6 @@ def source_of(layer: Node, source: Source) -> Source:
             break
         node = input_of(node)
     return source
-
-
-def _copies(node: Node) -> bool:
-    if target_of(node) in BORDERS:
-        return all(width == 0 for width in arguments_of(node)["padding"])
-    return target_of(node) is aten.clone.default
 
 
 def _widens(cast: Node, dtype: torch.dtype) -> bool:
