@@ -93,8 +93,8 @@ Found<Option> search(const Request& request) {
   const Conv& p = *request.problem.conv();
   if (Refusal refusal = refuse_direct(request)) return {.refusals = {*refusal}};
   if (!is_depthwise(p))
-    return {.refusals = {
-                "takes pooling, tiny matrices, depthwise convolution, and but in wgrad groups of up to 4 channels"}};
+    return {
+        .refusals = {"takes pooling, tiny matrices, depthwise convolution, and fprop and dgrad in groups of up to 4"}};
   return p.kind == Kind::wgrad ? search_wgrad(request) : search_sliding(request);
 }
 

@@ -1,4 +1,5 @@
-// Depthwise fprop and dgrad where channels do not come in vectors. A thread takes a patch of one channel.
+// Depthwise fprop and dgrad where channels do not come in vectors, and groups of a few channels. A thread takes a patch
+// of one channel.
 #include "abi/planes.hpp"
 
 #include <cmath>
@@ -130,8 +131,8 @@ Pass make_pass(const ImplicitGemm& gemm, const Config& c) {
       .space = "planes",
       .config = fmt::format(
           ".input = {}, .patch_h = {}, .patch_w = {}, .window_h = {}, .window_w = {}, .stride_h = {}, .stride_w = {},\n"
-          "    .dilation_h = {}, .dilation_w = {}, .depth = {}, .vector = {}, .lead = {}, .channels_last = {},\n    "
-          ".result = {}",
+          "    .dilation_h = {}, .dilation_w = {}, .depth = {}, .vector = {}, .lead = {}, .channels_last = {},\n"
+          "    .result = {}",
           spell(c.input), c.patch_h, c.patch_w, c.window_h, c.window_w, c.stride_h, c.stride_w, c.dilation_h,
           c.dilation_w, c.depth, c.vector, c.lead, c.channels_last, spell(c.result)),
       .threads = kThreads};
