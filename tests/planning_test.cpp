@@ -152,7 +152,7 @@ TEST(Planning, AnIllegalPinIsRefusedWithItsRule) {
       {"mma:stages=65112", "2 to 16 stages"},
       {"simt:warps=1x1x8,split=2,serial=1", "warps that do not divide k"},
       {"simt:split=1000", "would leave a slice"},
-      {"direct", "depthwise convolution (groups = c, and"}};
+      {"direct", "depthwise convolution, and fprop and dgrad in groups of up to 4"}};
   for (const auto& item : cases) {
     EXPECT_THAT(
         [&] { propose(request_for(emulator(), "conv f16 n=8 c=64 h=28 w=28 k=64 r=3 s=3 stride=2", item.first)); },

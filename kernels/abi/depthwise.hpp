@@ -12,6 +12,7 @@ struct Config {
   int rows = 0;                              ///< of a small window, which is compiled in; else 0
   bool in_parts = false;  ///< a row is too wide for registers, so each `window` taps of it count as a row of their own
   int repeat = 1;         ///< neighbours in a vector of results that read the same channel of the image
+  int upsample[3] = {1, 1, 1};  ///< along d, h and w
   ResultForm result;
 };
 

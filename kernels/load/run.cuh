@@ -36,8 +36,9 @@ class Run {
     z_ = place[1] * d.stride + d.origin;
     y_ = place[2] * h.stride + h.origin;
     x_ = first_pixel * C.stride + w.origin;
-    corner_ = windows.x + place[0] * windows.image_stride +
-              windows.filters.quotient(channel) * windows.x_channel_stride + x_ * w.x_stride;
+    corner_ =
+        windows.x + place[0] * windows.image_stride + windows.filters.quotient(channel) * windows.x_channel_stride;
+    if constexpr (kUpsampleW == 1) corner_ += x_ * w.x_stride;
   }
 
   WS_DEVICE bool has(int pixel) const { return first_pixel + pixel < windows_.axes[2].outputs; }
@@ -52,15 +53,21 @@ class Run {
     const SlidingAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
     const int skipped = pop_part<C>(windows_, row) * C.dilation;
     const int y = y_ + h.window.pop(row) * h.dilation, z = z_ + row * d.dilation;
-    const Address from = corner_ + z * d.x_stride + y * h.x_stride + skipped * w.x_stride;
-    const bool inside = u32(y) < u32(h.size) && u32(z) < u32(d.size);
+    const u32 stored_y = u32(y) / kUpsampleH, stored_z = u32(z) / kUpsampleD;
+    const Address from = corner_ + int(stored_z) * d.x_stride + int(stored_y) * h.x_stride;
+    const bool inside = stored_y < u32(h.size) && stored_z < u32(d.size);
     WS_UNROLL
     for (int i = 0; i < kSpan; ++i) {
-      if (inside && u32(x_) + skipped + i < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(from + i * w.x_stride);
+      const u32 stored_x = (u32(x_) + skipped + i) / kUpsampleW;
+      const Address at = kUpsampleW == 1 ? from + skipped * w.x_stride + i * w.x_stride : from + stored_x * w.x_stride;
+      if (inside && stored_x < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(at);
     }
   }
 
  private:
+  /// Divided by one of these, a position in front of the image still lies past its end.
+  static constexpr u32 kUpsampleD = C.upsample[0], kUpsampleH = C.upsample[1], kUpsampleW = C.upsample[2];
+
   const RunWindows& windows_;
   int z_, y_, x_;
   Address corner_;

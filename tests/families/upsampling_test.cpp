@@ -1,4 +1,4 @@
-#include "support.hpp"
+#include "pinned.hpp"
 
 namespace ws::test {
 namespace {
@@ -27,6 +27,15 @@ TEST_P(HaloUpsampling, IsRightAndNeedsACopyOnlyWhereATensorMapCannotRepeatThePix
   }
 }
 WS_ON_BOTH_DEVICES(HaloUpsampling);
+
+using DepthwiseUpsampling = Pinned;
+
+TEST_P(DepthwiseUpsampling, ReadsTheSmallImage) {
+  expect_right("conv f16 n=2 c=16 h=5 w=7 k=16 r=3 s=3 pad=1 groups=16 upsample=2 epilogue=bias+relu", "direct", 3);
+  expect_right("conv f32 n=1 c=3 d=2 h=3 w=9 k=6 t=2 r=2 s=35 pad=1x2x17:3 stride=1x2x1 groups=3 upsample=2x1x3",
+               "direct");
+}
+WS_ON_BOTH_DEVICES(DepthwiseUpsampling);
 
 TEST(Planning, StagesThatLeaveNoRoomForAWiderPatchReadACopy) {
   const Request request{parse_problem("conv f16 n=1 c=64 k=64 h=32 w=32 r=3 s=3 pad=1 upsample=2"),

@@ -1,6 +1,8 @@
 // Depthwise fprop and dgrad, and what wgrad shares with them.
 #include "families/direct/depthwise.hpp"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 #include "families/direct/direct.hpp"
@@ -78,7 +80,7 @@ Pass make_pass(const ImplicitGemm& gemm, const Config& c, const Target& target) 
 }
 
 Found<Option> search_sliding(const Request& request) {
-  if (Refusal refusal = refuse_sliding(request)) return {.refusals = {*refusal}};
+  if (Refusal refusal = refuse_sliding(request, true)) return {.refusals = {*refusal}};
   const ImplicitGemm gemm = with_groups_as_columns(lower_to_gemm(request.problem));
   const int widest = form_of_result(gemm, readable_vector(gemm)).vector;
   return search_runs(request, gemm, widest, [&](Option run, std::vector<Option>& options) {
@@ -155,9 +157,9 @@ KernelText text_of(const Config& c, std::string_view file, std::string_view kern
           .includes = {fmt::format("{}.cuh", file)},
           .space = "depthwise",
           .config = fmt::format(".input = {}, .pixels = {}, .vector = {}, .window = {}, .stride = {}, .dilation = {},\n"
-                                "    .rows = {}, .in_parts = {}, .repeat = {}, .result = {}",
+                                "    .rows = {}, .in_parts = {}, .repeat = {}, .upsample = {{{}}}, .result = {}",
                                 spell(c.input), c.pixels, c.vector, c.window, c.stride, c.dilation, c.rows, c.in_parts,
-                                c.repeat, spell(c.result)),
+                                c.repeat, fmt::join(c.upsample, ", "), spell(c.result)),
           .kernel = fmt::format("{}<kConfig>", kernel),
           .threads = threads};
 }
@@ -171,7 +173,8 @@ Found<Option> search_runs(const Request& request, const ImplicitGemm& gemm, int 
                 .window = int(w.taps),
                 .stride = int(w.stride),
                 .dilation = int(w.dilation),
-                .rows = rows <= 3 ? int(rows) : 0};
+                .rows = rows <= 3 ? int(rows) : 0,
+                .upsample = {int(gemm.axes[0].factor), int(gemm.axes[1].factor), int(w.factor)}};
   if (constexpr i64 kWidestRow = 32; span_of(1L, w.taps, w.stride, w.dilation) > kWidestRow)
     config.in_parts = true, config.window = w.dilation == 1 ? 8 : 1, config.rows = 0;
   Extents extents = extents_of(gemm);
