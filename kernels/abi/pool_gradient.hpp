@@ -29,6 +29,7 @@ struct Config {
   Type argmax = Type::u8;  ///< of a tap's number
   bool fixed = false;      ///< `shapes` are compiled in
   Shape shapes[3];
+  int sharers = 1;        ///< threads that search one window, in the pass that finds the maxima: 1, a warp or a block
   bool patches = false;   ///< a thread takes a stride of pixels along each axis, since those share their windows
   bool searches = false;  ///< no pass has found the maxima
   ResultForm result;
@@ -37,6 +38,9 @@ struct Config {
 };
 
 constexpr int kThreads = 256;
+
+/// Room for each warp's maxima, which with their taps have up to 16 bytes.
+WS_INLINE constexpr int shared_bytes(const Config& c) { return c.sharers > 32 ? kThreads / 32 * c.channels() * 16 : 0; }
 
 struct Axis {
   Shape shape;

@@ -1,6 +1,7 @@
 // Finds the tap that holds a window's maximum. As in PyTorch, that is the first of equal values, but the last NaN.
 #pragma once
 #include "pool_gradient/window.cuh"
+#include "ptx/sync.cuh"
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::pool_gradient {
@@ -29,10 +30,41 @@ class Maxima {
     }
   }
 
+  /// Leaves the whole window's with the first sharer. Each of a thread's runs has shared memory of its own.
+  WS_DEVICE void join_sharers(int run) {
+    const int lane = ptx::thread_index() % 32;
+    const auto slot = [&](int warp, int i) { return ptx::shared_base() + 16 * ((run * C.vector + i) * kWarps + warp); };
+    WS_UNROLL
+    for (int i = 0; i < C.vector; ++i) {
+      WS_UNROLL
+      for (int distance = 1; distance < 32; distance *= 2)
+        join(i, from_lane(values_[i], lane ^ distance), from_lane(taps_[i], lane ^ distance));
+      if (C.sharers == 32 || lane > 0) continue;
+      ptx::store_shared(slot(ptx::thread_index() / 32, i), values_[i]);
+      ptx::store_shared(slot(ptx::thread_index() / 32, i) + 8, taps_[i]);
+    }
+    if constexpr (C.sharers > 32) {
+      ptx::sync_block();
+      WS_UNROLL
+      for (int i = 0; i < C.vector; ++i)
+        for (int warp = 1; warp < kWarps && ptx::thread_index() == 0; ++warp)
+          join(i, ptx::load_shared<Real>(slot(warp, i)), ptx::load_shared<int>(slot(warp, i) + 8));
+    }
+  }
+
   WS_DEVICE int tap(int channel) const { return taps_[channel]; }
 
  private:
   using Real = RealOf<C.input>;
+  static constexpr int kWarps = kThreads / 32;
+
+  WS_DEVICE void join(int i, Real value, int tap) {
+    const bool wins = is_nan(values_[i])
+                          ? is_nan(value) && tap > taps_[i]
+                          : is_nan(value) || value > values_[i] || (value == values_[i] && tap < taps_[i]);
+    values_[i] = wins ? value : values_[i];
+    taps_[i] = wins ? tap : taps_[i];
+  }
 
   Real values_[C.vector];
   int taps_[C.vector];
@@ -101,13 +133,21 @@ WS_DEVICE void find_argmax(const Pooling& pooling, const Place<C>& window, int (
       maxima[run].take(number(t, r, s), cell.in(pooling.x, run), C.zero_border && !inside,
                        C.zero_border ? counts : inside);
   };
-  for_each_point<C.fixed, C.shapes[0].window, C.shapes[1].window, C.shapes[2].window>(
-      axes[0].shape.window, axes[1].shape.window, axes[2].shape.window, take);
+  const int depth = axes[0].shape.window, height = axes[1].shape.window, width = axes[2].shape.window;
+  if constexpr (C.sharers == 1) {
+    for_each_point<C.fixed, C.shapes[0].window, C.shapes[1].window, C.shapes[2].window>(depth, height, width, take);
+  } else {
+    WS_UNROLL_BY(4)
+    for (int tap = ptx::thread_index() % C.sharers; tap < depth * height * width; tap += C.sharers)
+      take(tap / (height * width), tap / width % height, tap % width);
+    WS_UNROLL
+    for (int run = 0; run < C.runs; ++run) maxima[run].join_sharers(run);
+  }
   WS_UNROLL
   for (int i = 0; i < kChannels; ++i) argmax[i] = maxima[i / C.vector].tap(i % C.vector);
 }
 
-/// The pass that leaves them in the workspace. A thread takes one window.
+/// The pass that leaves them in the workspace. A thread takes one window, or a share of a large one.
 template <Config C>
 class ArgmaxKernel {
  public:
@@ -118,9 +158,10 @@ class ArgmaxKernel {
   WS_DEVICE void run() const {
     const Place<C> window = own_place<C>(args_.items);
     follow_previous_kernel();
-    if (own_item() >= args_.items.count) return;
+    if (own_item<C>() >= args_.items.count) return;
     int argmax[kChannels];
     find_argmax<C>(args_, window, argmax);
+    if (ptx::thread_index() % C.sharers > 0) return;
     Pack<Bits<C.argmax>, kChannels> stored;
     WS_UNROLL
     for (int i = 0; i < kChannels; ++i) stored.v[i] = Bits<C.argmax>(argmax[i]);

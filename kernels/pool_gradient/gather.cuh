@@ -18,7 +18,7 @@ class Kernel {
   WS_DEVICE void run() {
     const Cover covers[3] = {cover(0), cover(1), cover(2)};
     follow_previous_kernel();
-    if (own_item() >= pooling_.items.count) return;
+    if (own_item<C>() >= pooling_.items.count) return;
     for_each_point<C.patches, C.shapes[0].overlaps(), C.shapes[1].overlaps(), C.shapes[2].overlaps()>(
         covers[0].windows, covers[1].windows, covers[2].windows, [&](int t, int r, int s) {
           add_window(covers, {t, r, s});

@@ -49,11 +49,14 @@ WS_DEVICE void for_each_point(int depth, int height, int width, const Visit& vis
   }
 }
 
-WS_DEVICE i64 own_item() { return i64(ptx::block_index()) * kThreads + ptx::thread_index(); }
+template <Config C>
+WS_DEVICE i64 own_item() {
+  return i64(ptx::block_index()) * (kThreads / C.sharers) + u32(ptx::thread_index()) / C.sharers;
+}
 
 template <Config C>
 WS_DEVICE Place<C> own_place(const Items& items) {
-  auto index = Either<C.wide, i64, int>(smaller(own_item(), items.count - 1));
+  auto index = Either<C.wide, i64, int>(smaller(own_item<C>(), items.count - 1));
   const auto pop = [&](const Divisor& radix) {
     if constexpr (C.wide) {
       const int digit = int(index % radix.value);

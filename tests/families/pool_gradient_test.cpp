@@ -38,6 +38,20 @@ TEST_P(PoolGradients, GoToTheFirstOfEqualMaximaAndTheLastNan) {
   expect("maxpool bf16 w=9 s=3 stride=2 pad=1", "passes=2", inputs, dx, 8);
 }
 
+TEST_P(PoolGradients, KeepThatOrderAmongTheSharersOfAWindow) {
+  constexpr size_t kWidth = 600;
+  const auto expect_winner = [](const std::map<size_t, double>& values, size_t winner) {
+    Values x(kWidth, -infinity()), dx(kWidth, 0);
+    for (const auto& [place, value] : values) x[place] = value;
+    dx[winner] = 5;
+    expect("maxpool f64 w=600 s=600", "sharers=256", {{"x", x}, {"dy", {5}}}, dx);
+    expect("maxpool f16 w=600 s=600", "sharers=32", {{"x", x}, {"dy", {5}}}, dx, 8);
+  };
+  expect_winner({}, 0);
+  expect_winner({{70, -0.0}, {257, 0}, {599, 0}}, 70);
+  expect_winner({{1, 9}, {200, not_a_number()}, {300, not_a_number()}, {599, 9}}, 300);
+}
+
 TEST_P(PoolGradients, DropWhatThePaddingWins) {
   expect("maxpool f32 w=2 s=2 pad=1 border=zero", "", {{"x", {0, -1}}, {"dy", {1, 2, 4}}}, {2, 0});
   expect("avgpool f32 w=2 s=2 pad=1", "", {{"dy", {2, 4, 8}}}, {3, 6});
@@ -51,6 +65,8 @@ TEST_P(PoolGradients, DivideByTheCellsThatCount) {
 TEST_P(PoolGradients, OfLargeWindowsAndVolumesMatchTheReference) {
   for (const auto& [problem, pin] :
        {std::pair{"maxpool f16 n=1 c=8 h=18 w=17 r=17 s=16 kind=dgrad", "passes=2"},  // more taps than a byte holds
+        {"maxpool f32 n=2 c=3 d=3 h=18 w=17 t=3 r=11 s=9 stride=4 pad=1 layout=nchw kind=dgrad", "sharers=256"},
+        {"maxpool bf16 n=3 c=16 h=18 w=17 r=17 s=17 pad=1 border=zero kind=dgrad", "sharers=32"},
         {"maxpool bf16 n=2 c=8 d=4 h=5 w=6 t=2 r=2 s=2 stride=2 kind=dgrad epilogue=gate+residual", ""},
         {"avgpool f16 n=2 c=16 h=7 w=7 r=7 s=7 kind=dgrad", ""}}) {
     const Request request = request_for(device(), problem, pin);

@@ -12,7 +12,7 @@ inline Refusal refuse_direct(const Request& request) {
   if (const int alignment = request.pin.get("alignment", 1); !std::has_single_bit(unsigned(alignment)))
     return fmt::format("alignment is a power of two; got {}", alignment);
   const bool pools = request.problem.pool() && !request.problem.pool()->is_gradient;
-  const int most_sharers = pools ? 256 : 32;
+  const int most_sharers = request.problem.pool() ? 256 : 32;
   if (const int sharers = request.pin.get("sharers", 1);
       !std::has_single_bit(unsigned(sharers)) || sharers > most_sharers)
     return fmt::format("sharers is a power of two up to {}; got {}", most_sharers, sharers);

@@ -58,7 +58,7 @@ bool allows_patches(const Pool& op, bool searches) {
 
 struct Option {
   Config config;
-  int alignment = 1, pixels = 1, passes = 1;
+  int alignment = 1, pixels = 1, passes = 1, sharers = 1;
   Estimate estimate;
 };
 
@@ -183,19 +183,19 @@ void bind_pooling(PassBuilder<Args>& pass, Pooling& pooling, const Problem& prob
   pass.bind(pooling.argmax.address, *argmax);
 }
 
-Grid grid_for(const Items& items) { return {ceil_div<i64>(items.count, kThreads), kThreads}; }
-
-Pass argmax_pass(const Problem& problem, const Config& config, Ref argmax) {
+Pass argmax_pass(const Problem& problem, Config config, int sharers, Ref argmax) {
+  config.sharers = sharers;
   PassBuilder<Pooling> pass;
   pass.arguments.items = items_of(*problem.pool(), config, outputs_of(*problem.pool()));
   bind_pooling(pass, pass.arguments, problem, config, argmax);
   const KernelText text{.entry = fmt::format("argmax_{}", name_of(config.input)),
                         .includes = {"pool_gradient/argmax.cuh"},
                         .space = "pool_gradient",
-                        .config = spell_shared(config),
+                        .config = fmt::format("{}, .sharers = {}", spell_shared(config), sharers),
                         .kernel = "ArgmaxKernel<kConfig>",
                         .threads = kThreads};
-  return pass.finish(text.source(), grid_for(pass.arguments.items));
+  const i64 blocks = ceil_div<i64>(pass.arguments.items.count * sharers, kThreads);
+  return pass.finish(text.source(), {blocks, kThreads, 1, shared_bytes(config)});
 }
 
 template <class Real>
@@ -212,14 +212,14 @@ Pass gathering_pass(const Problem& problem, const Config& config, std::optional<
       .config = fmt::format("{},\n    .patches = {}, .searches = {}, .result = {}", spell_shared(config),
                             config.patches, config.searches, spell(config.result)),
       .threads = kThreads};
-  return pass.finish(text.source(), grid_for(pooling.items));
+  return pass.finish(text.source(), {ceil_div<i64>(pooling.items.count, kThreads), kThreads});
 }
 
 /// Of one pass, from what each of its threads does.
-double pass_us(const Target& target, const Items& items, double instructions, double serial_loads, double bytes) {
+double pass_us(const Target& target, i64 threads, double instructions, double serial_loads, double bytes) {
   constexpr double kIssueRate = 80;  // of 128 a clock, since comparisons and selections run at half the rate
   const Costs& fit = costs_for(target);
-  const double clocks = std::max(double(items.count) * instructions / (kIssueRate * target.multiprocessors),
+  const double clocks = std::max(double(threads) * instructions / (kIssueRate * target.multiprocessors),
                                  fit["pool.latency_clocks"] * (1 + serial_loads));
   const double busy_us = 1e-3 * clocks / target.clock_ghz, memory_us = 1e-3 * bytes / target.sustained_gbps();
   return fit["pool.launch_us"] + std::max(busy_us, memory_us) + 0.25 * std::min(busy_us, memory_us);
@@ -238,11 +238,15 @@ double estimate_us(const Problem& problem, const Option& option, const Target& t
                               meetings * c.channels() * (c.maximum ? 2 : 1) +
                               option.pixels * (10 + 10 * c.runs + c.channels() * (2 + cost_of(problem.epilogue)));
   const double loads = (c.patches ? 0 : windows) + (c.searches ? windows * search_loads : 0);
-  const Items items = items_of(op, c, pieces_of(op, c.patches));
+  const i64 items = items_of(op, c, pieces_of(op, c.patches)).count;
   if (option.passes == 1) return pass_us(target, items, instructions, loads, bytes_moved(problem));
   const double x = double(all_operands(problem)[kSecond].span_bytes()) * op.covered_share();
   const auto argmax = double(argmax_bytes(op, c));
-  return pass_us(target, items_of(op, c, outputs_of(op)), placing + search, search_loads, x + argmax) +
+  // Sharers find each tap by division, and then compare their maxima.
+  const double sharers = option.sharers,
+               sharing = sharers > 1 ? 40 * double(op.taps()) / sharers + 60 * c.channels() : 0;
+  return pass_us(target, items_of(op, c, outputs_of(op)).count * option.sharers, placing + search / sharers + sharing,
+                 search_loads / sharers, x + argmax) +
          pass_us(target, items, instructions, loads, bytes_moved(problem) - x + argmax);
 }
 
@@ -252,6 +256,13 @@ Refusal refuse(const Request& request, const Option& option) {
     return "pixels is 1 or, for a small window and stride, the product of the strides";
   if (option.passes != 1 && (option.passes != 2 || !op.maximum))
     return fmt::format("passes is 1, or for max pooling 2; got {}", option.passes);
+  if (option.sharers > 1) {
+    const bool is_large = option.passes == 2 && option.config.argmax == Type::s32;
+    if (!is_large || (option.sharers != 32 && option.sharers != kThreads) ||
+        items_of(op, option.config, outputs_of(op)).count > kMaxIndex)
+      return fmt::format("sharers is 1, or with passes=2 and over 256 taps, 32 or {}; got {}", kThreads,
+                         option.sharers);
+  }
   const size_t cap = std::min(request.max_workspace, modest_workspace(bytes_moved(request.problem)));
   if (const size_t needed = argmax_bytes(op, option.config); option.passes == 2 && needed > cap)
     return fmt::format("passes=2 needs {} bytes of workspace, over the cap of {}", needed, cap);
@@ -270,12 +281,18 @@ Found<Option> search(const Request& request) {
     const int patch = allows_patches(op, searches) ? int(product(strides_of(op))) : 0;
     const bool patches = patch > 0 && request.pin.get("pixels", patch) == patch;
     Option option{config_of(request, result, alignment, patches, searches), alignment, patches ? patch : 1, passes};
-    if (const Refusal refusal = refuse(request, option)) {
-      found.refusals = {*refusal};
-      continue;
+    // A name without the knob must not come to mean a kernel with it.
+    const bool may_share = passes == 2 && option.config.argmax == Type::s32 && !request.pin.has("passes");
+    for (const int sharers :
+         request.pin.choices("sharers", may_share ? std::vector{1, 32, kThreads} : std::vector{1})) {
+      option.sharers = sharers;
+      if (const Refusal refusal = refuse(request, option)) {
+        found.refusals = {*refusal};
+        continue;
+      }
+      option.estimate = {estimate_us(p, option, request.target), {double(result.m), double(op.c), double(op.taps())}};
+      found.options.push_back(option);
     }
-    option.estimate = {estimate_us(p, option, request.target), {double(result.m), double(op.c), double(op.taps())}};
-    found.options.push_back(option);
   }
   keep_cheapest(found.options, 2, 1.5);
   return found;
@@ -286,7 +303,7 @@ void emit(const Request& request, const Option& option, RecipeBuilder& builder) 
   std::optional<Ref> argmax;
   if (option.passes == 2) {
     argmax = builder.buffer(argmax_bytes(*problem.pool(), option.config));
-    builder.add(argmax_pass(problem, option.config, *argmax));
+    builder.add(argmax_pass(problem, option.config, option.sharers, *argmax));
   }
   builder.add_main(
       (problem.dtype == Type::f64 ? gathering_pass<double> : gathering_pass<float>)(problem, option.config, argmax));
@@ -295,6 +312,7 @@ void emit(const Request& request, const Option& option, RecipeBuilder& builder) 
 std::vector<Family<Option>::Field> fields() {
   return {{"alignment", [](const Option& o) { return KnobValue{o.alignment}; }},
           {"pixels", [](const Option& o) { return KnobValue{o.pixels}; }},
+          {"sharers", [](const Option& o) { return KnobValue::only_if(o.sharers > 1, {o.sharers}); }},
           {"split", [](const Option& /*o*/) { return KnobValue(); }},
           {"passes", [](const Option& o) { return KnobValue{o.passes}; }}};
 }
