@@ -122,8 +122,7 @@ class Search {
     };
     add(round_up(gemm_.n, 32L));
     const i64 across = request_.target.multiprocessors / (gemm_.batch * ceil_div<i64>(gemm_.m, shape.tile_m));
-    const bool is_lone = shape.consumer_groups * shape.resident == 1;
-    if (is_lone && across > 0 && gemm_.k * bytes_of(gemm_.input) >= kLongSumBytes)
+    if (shape.warps == 8 && across > 0 && gemm_.k * bytes_of(gemm_.input) >= kLongSumBytes)
       add(round_up(ceil_div(gemm_.n, across), 16L));
     return widths;
   }

@@ -46,14 +46,11 @@ ImplicitGemm lower_with(bool swap, const Problem& problem) {
 }
 
 std::vector<int> swap_choices(const Request& request) {
-  constexpr i64 kFewRows = 64, kRaggedRows = 512, kManyColumns = 1024, kLongSum = 2048;
+  constexpr i64 kFewRows = 64, kManyColumns = 1024;
   const Problem& p = request.problem;
   if (request.pin.has("swap") || (is_half(p.dtype) && p.b_type() != p.dtype)) return {1};
-  const Gemm* op = p.gemm();
-  if (op == nullptr || op->is_grouped() || p.ends_in_moments() || op->n < kManyColumns) return {0};
-  // A tile's rows come in 64s, and its columns in 16s.
-  const bool is_ragged = op->m < kRaggedRows && round_up(op->m, 16L) % 64 != 0;
-  const bool suits = op->m <= kFewRows || (is_ragged && op->k >= kLongSum);
+  const bool suits = p.gemm() && !p.gemm()->is_grouped() && !p.ends_in_moments() && p.gemm()->m <= kFewRows &&
+                     p.gemm()->n >= kManyColumns;
   // A name without the knob must not come to mean a kernel with it.
   return suits && !request.pin.has("tile") ? std::vector{0, 1} : std::vector{0};
 }
