@@ -106,7 +106,9 @@ def test_an_encoder_layers_fast_path_is_opened(norm_first):
     causal = torch.ones(4, 4, dtype=torch.bool).triu(1)
     with torch.no_grad():
         problems = rewritten_matches(lambda x: layer(x, causal), tokens)
-    assert [problem.split("=")[-1] for problem in problems] == ["bias", "bias+residual", "bias+gelu", "bias+residual"]
+    epilogues = [problem.split("=")[-1] for problem in problems]
+    assert epilogues == ["bias", "bias+residual", "scale+bias", "bias+gelu", "bias+residual"]
+    assert problems[2].startswith("layernorm")  # the one of its two that lies between layers
 
 
 def test_fusing_never_changes_what_in_place_code_means():
