@@ -23,7 +23,7 @@ class Gemm {
     if (warp_ >= kConsumerWarps) {
       if constexpr (kLayout.uses_setmaxnreg) ptx::setmaxnreg_dec<kProducerRegisters>();
       if (warp_ == kConsumerWarps && ptx::elect_sync()) produce();
-      LoaderA::template run_own_warps<Scheduler>(warp_ - kConsumerWarps - 1, p_, maps_[kMapA], shared_);
+      LoaderA::template run_own_warps<Scheduler>(warp_ - kConsumerWarps - 1, p_, maps_, shared_);
     } else {
       if constexpr (kLayout.uses_setmaxnreg) ptx::setmaxnreg_inc<kConsumerRegisters>();
       consume();
@@ -48,8 +48,8 @@ class Gemm {
       ptx::fence_mbarrier_init();
     }
     if (warp_ == kConsumerWarps && ptx::elect_sync()) {
-      ptx::prefetch_tensormap(maps_[kMapA]);
-      ptx::prefetch_tensormap(maps_[kMapB]);
+      if constexpr (kConfig.gathering.a == 0) ptx::prefetch_tensormap(maps_[kMapA]);
+      if constexpr (kConfig.gathering.b == 0) ptx::prefetch_tensormap(maps_[kMapB]);
       Epilogue::prefetch_maps(maps_);
     }
     Scheduler::set_up(p_, warp_, lane_);
@@ -85,24 +85,24 @@ class Gemm {
 
   WS_DEVICE void produce() {
     if constexpr (kConfig.product.group_axis == GroupAxis::none) prefetch();
-    int turn = 0;
+    Kept held;
     WS_NO_UNROLL
     for (Scheduler scheduler(p_); scheduler.has_tile(); scheduler.advance()) {
       const auto tile = scheduler.tile();
       LoaderA a(p_, tile);
       const LoaderB b(p_, tile);
-      const bool loads_b = turn++ < p_.tiles_loading_b;
-      const u32 bytes = a.edge.bytes() + (loads_b ? b.edge.bytes() : 0);
+      const u32 bytes = (held.a ? 0 : a.edge.bytes()) + (held.b ? 0 : b.edge.bytes());
       WS_NO_UNROLL
       for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
         const u32 barrier = pipeline_.acquire(bytes);  // fault: expected-bytes
         // Inside the loop, or the compiler would work out the tile after the wait, where it costs latency.
         if (k_block == 0) follow_previous_kernel();  // fault: producer-wait
-        a.load(stage(), maps_[a.edge.map()], barrier);
-        if (loads_b) b.load(stage(), maps_[b.edge.map()], barrier, a.k_position());
+        if (!held.a) a.load(stage(), maps_[a.edge.map()], barrier);
+        if (!held.b) b.load(stage(), maps_[b.edge.map()], barrier, a.k_position());
         pipeline_.advance();
         a.advance();
       }
+      held = kept();
     }
     pipeline_.finish();  // fault: outlive-cluster
   }
@@ -127,9 +127,10 @@ class Gemm {
       }
       WS_NO_UNROLL
       for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
-        const auto operand = a.acquire(stage());
-        pipeline_.wait_until_full();  // fault: full-wait
-        mma_.multiply(operand, LoaderB::operand(stage()), k_block == 0);
+        const auto operand = a.acquire(stage(kept().a, k_block));
+        pipeline_.wait_until_full();                                      // fault: full-wait
+        if constexpr (kConfig.gathering.any()) ptx::fence_proxy_async();  // between cp.async and wgmma
+        mma_.multiply(operand, LoaderB::operand(stage(kept().b, k_block)), k_block == 0);
         mma_.wait_for_all_but_last();  // fault: wgmma-wait-in-loop
         if (k_block > 0) release_previous(a);
         pipeline_.advance();
@@ -144,6 +145,10 @@ class Gemm {
   }
 
   WS_DEVICE u32 stage() const { return shared_ + pipeline_.slot() * kStageBytes; }
+  WS_DEVICE u32 stage(bool is_kept, int k_block) const {
+    return shared_ + (is_kept ? k_block : pipeline_.slot()) * kStageBytes;
+  }
+  WS_DEVICE Kept kept() const { return {can_keep_a(kConfig) && p_.kept.a, p_.kept.b}; }
 
   WS_DEVICE void release_previous(const typename LoaderA::Reader& a) const {
     pipeline_.release_previous(lane_);

@@ -42,6 +42,8 @@ class Kernel {
   static constexpr int kThreads = 32 * C.warps, kWords = words_of(C), kPerWord = 4 / int(sizeof(Element));
   /// Filters are dealt to the instruction's columns so that a lane ends with this many neighbours.
   static constexpr int kRun = smaller(C.tile_n / 4, 8);
+  /// In NCHW, pixels are dealt to its rows in the same way.
+  static constexpr int kDown = C.result.runs_down ? C.result.vector : 1, kAcross = C.result.vector / kDown;
 
   struct Tap {
     int t, r, s;
@@ -134,7 +136,7 @@ class Kernel {
     int outputs[4];
     WS_UNROLL
     for (int i = 0; i < 4; ++i) {
-      int y = first_pixel + 8 * i + lane_ / 4;
+      int y = first_pixel + (i / kDown * 8 + lane_ / 4) * kDown + i % kDown;
       const int x = args_.patch_w.pop(y);
       corners[i] = shared_ + args_.patch_at + 4 * kWords * (y * h.stride * args_.span_w.value + x * w.stride);
       outputs[i] = patch.has_output(y, x) ? patch.output(y, x) : -1;
@@ -168,15 +170,18 @@ class Kernel {
 
   WS_DEVICE void finish(const Accumulators& acc, const int (&rows)[4]) const {
     WS_UNROLL
-    for (int first = 0; first < C.tile_n / 4; first += C.result.vector) {
+    for (int first = 0; first < C.tile_n / 4; first += kAcross) {
       const int column = first_filter_ + first / kRun * (4 * kRun) + lane_ % 4 * kRun + first % kRun;
       if (column >= args_.result.columns) break;
       const Scatter<C.input, C.result> scatter(args_.result, 0, column);
       WS_UNROLL
-      for (int row = 0; row < 4; ++row) {
+      for (int row = 0; row < 4; row += kDown) {
         Acc run[C.result.vector];
         WS_UNROLL
-        for (int i = 0; i < C.result.vector; ++i) run[i] = acc[row / 2][(first + i) / 2][row % 2 * 2 + (first + i) % 2];
+        for (int i = 0; i < C.result.vector; ++i) {
+          const int pixel = row + i % kDown, filter = first + i % kAcross;
+          run[i] = acc[pixel / 2][filter / 2][pixel % 2 * 2 + filter % 2];
+        }
         if (rows[row] >= 0) scatter.finish(rows[row], run);
       }
     }

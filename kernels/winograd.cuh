@@ -53,7 +53,7 @@ class Kernel {
     if (warp_ >= kConsumerWarps) {
       ptx::setmaxnreg_dec<24>();
       if (warp_ == kConsumerWarps && ptx::elect_sync()) produce();
-      LoaderA::template run_own_warps<PointScheduler<C>>(warp_ - kConsumerWarps - 1, p_, maps_[hopper::kMapA], shared_);
+      LoaderA::template run_own_warps<PointScheduler<C>>(warp_ - kConsumerWarps - 1, p_, maps_, shared_);
     } else {
       ptx::setmaxnreg_inc<240>();
       consume();

@@ -32,6 +32,7 @@ emit() { # NAME PROBLEM KERNEL FILE...
 }
 conv='conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 pad=1 epilogue=bias+residual+copy:2+gelu'
 emit matrix 'gemm bf16 m=512 n=512 k=512 out=f32 epilogue=row_bias' hopper:split=1 hopper.cuh load/matrix.cuh
+emit gathered 'gemm f16 m=512 n=90 k=130 epilogue=silu' hopper:gather=1,tile=128x128x64 hopper.cuh load/gathered.cuh
 emit nibbles 'gemm f16 m=8 n=512 k=2048 layout=nt b_type=u4 b_block=1x128' hopper:split=2,serial=1 hopper_products.cuh \
   measure/expand.cuh
 emit experts 'gemm e4m3 m=512 n=512 k=512 layout=nt a_block=1x128 b_block=128x128 groups=8' hopper hopper_products.cuh

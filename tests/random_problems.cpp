@@ -282,6 +282,7 @@ void draw_rewrites(Request& request, const std::string& family, bool fuses_momen
   if (request.problem.window() && !request.problem.window()->channels_last && one_in(3))
     request.pin.set("transpose", {1});
   if (family == "hopper" && one_in(4)) request.pin = request.pin.without("split").with("stream", {1});
+  if (family == "hopper" && request.pin.get("load", 0) == 0 && one_in(2)) request.pin.set("gather", {1});
 }
 
 }  // namespace

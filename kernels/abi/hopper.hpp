@@ -29,6 +29,26 @@ struct DirectTensor {
 };
 static_assert(sizeof(DirectTensor) <= sizeof(TensorMap));
 
+/// The arguments' tensor maps. After these come the chain's inputs, its outputs, and any for A's and B's edges.
+enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
+
+/// The bytes in each copy of an operand that warps bring in, or 0 where TMA does.
+struct Gathering {
+  int a = 0, b = 0;
+
+  WS_INLINE constexpr int of(Map operand) const { return operand == kMapA ? a : b; }
+  WS_INLINE constexpr bool any() const { return a > 0 || b > 0; }
+};
+constexpr int kGatheringWarps = 3;  ///< the rest of the producer's warpgroup
+
+/// What then stands in the place of its tensor map.
+struct GatheredMatrix {
+  Address address = 0;
+  i64 pitch = 0, batch_stride = 0;
+  int lines = 0, length = 0;  ///< a line is `length` contiguous elements
+};
+static_assert(sizeof(GatheredMatrix) <= sizeof(TensorMap));
+
 /// Where warpgroups write the moments of their rows. It follows the tensor maps.
 struct MomentsTarget {
   norm::Carrying carrying;                ///< over the tiles along m
@@ -88,6 +108,8 @@ struct Config {
   int panel = 64;         ///< rows of A that lie together along m; for the wgrad loader, they are under one tap
   bool stream_k = false;  ///< a cluster takes either one tile's slice, or the short last slices of several
   bool trims = false;     ///< tiles load nothing past an operand's edge, which takes two more tensor maps
+  Gathering gathering;
+  int spare_fragments = 0;  ///< of 16 columns, that end a tile's last box and lie past the result
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -108,9 +130,6 @@ WS_INLINE constexpr int accumulator_registers(const Config& c) {
 
 constexpr int kPrefetchedWeights = 4;  ///< k-blocks that start towards L2 before the previous kernel has ended
 constexpr int kBoxRows = 16;           ///< each warp stores its own rows, so an epilogue needs no barrier between warps
-
-/// The arguments' tensor maps. After these come the chain's inputs, its outputs, and any for A's and B's edges.
-enum Map : int { kMapA, kMapB, kMapOut, kMapC, kMapInputs };
 
 WS_INLINE constexpr int maps_for(const Chain& chain) { return kMapInputs + chain.inputs() + chain.outputs(); }
 WS_INLINE constexpr int edge_map(const Chain& chain, Map operand) { return maps_for(chain) + operand; }
@@ -163,7 +182,7 @@ struct LoaderNeeds {
 
   WS_INLINE static constexpr LoaderNeeds of(const Config& c) {
     if (c.load == Load::halo) return {.own_bytes = c.patches * HaloLayout(c).patch_bytes, .own_warps = 1};
-    const int copying_warps = int(c.product.is_scaled());
+    const int copying_warps = c.gathering.any() ? kGatheringWarps : int(c.product.is_scaled());
     return {.stage_bytes = c.tile_m * a_depth_bytes(c), .own_warps = copying_warps, .copiers = 32 * copying_warps};
   }
 };
@@ -237,10 +256,18 @@ struct Vector {
   i64 outer_stride = 0;  ///< between batches, which are a convolution's groups; for Per::image, between images
 };
 
+/// The operands that a block loads for its first tile only. Its other tiles read them where that one left them.
+struct Kept {
+  bool a = false, b = false;
+};
+
+/// In NCHW, A is the filters.
+WS_INLINE constexpr bool can_keep_a(const Config& c) { return c.load == Load::matrix && c.b_along_n; }
+
 struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
-  int tiles_loading_b = 0;       ///< of each block. Any later one finds its B still in the stages.
+  Kept kept;
   Divisor taps;                  ///< k-blocks that each block of channels takes
   int first_plane = 0;           ///< of B: a flipped filter is read backwards
   int a_batch = 0, b_batch = 0;  ///< planes from one batch to the next: 0 for an operand that they share

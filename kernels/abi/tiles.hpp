@@ -36,9 +36,10 @@ struct TileOrder {
     const int top = band_index * band.value;
     const Divisor height = tiles_m - top >= band.value ? band : last_band;
     const int down = height.pop(across), batch = batches.pop(index), first = index * k_blocks_per_slice;
-    // Odd bands run backwards, so each starts on the columns that the last one left in L2.
+    // Odd bands run backwards, so each starts on the columns that the last one left in L2. Single rows do not, so that
+    // a persistent block can stay in one column.
     return {.tile_m = top + down,
-            .tile_n = band_index % 2 == 0 ? across : tiles_n - 1 - across,
+            .tile_n = band_index % 2 == 0 || band.value == 1 ? across : tiles_n - 1 - across,
             .batch = batch,
             .slice = index,
             .first_k_block = first,

@@ -73,6 +73,7 @@ struct ResultForm {
   bool along_rows = false;  ///< the result's neighbours in memory are rows
   int vector = 1;           ///< columns that move in one access
   bool wide = false;        ///< sums of integers could overflow s32, so they are added up in 64 bits
+  bool runs_down = false;   ///< `vector` counts rows instead. No step then has a vector over them.
 };
 
 WS_INLINE constexpr int accumulator_bytes(Type input, const ResultForm& form) {

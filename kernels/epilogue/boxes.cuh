@@ -48,8 +48,9 @@ class BoxEpilogue {
   /// again with other rows, before it calls `finish_tile`.
   template <class Mma>
   WS_DEVICE void finish_box(const Mma& mma, u32 index) {
-    Box<Mma> box{*this, mma, index};
-    Epilogue<C.input, C.chain>::run(p_.scalars, box);
+    if (C.spare_fragments > 0 && index % kAcross == kAcross - 1)
+      run_steps<kBoxFragments - C.spare_fragments>(mma, index);
+    else run_steps<kBoxFragments>(mma, index);
     staging_.store(index);
     if constexpr (C.moments)
       moments_.measure(staging_.slot(0, index), staging_.slot(Boxes::kFirstOutput - 1, index), rows_, index / kAcross,
@@ -65,11 +66,18 @@ class BoxEpilogue {
  private:
   static constexpr Layout kLayout{C};
   static constexpr int kBoxes = kLayout.boxes, kColumns = Boxes::kColumns, kAcross = Boxes::kAcross;
+  static constexpr int kBoxFragments = kColumns / 16;
 
-  /// One box, as Epilogue's store.
-  template <class Mma>
+  template <int Count, class Mma>
+  WS_DEVICE void run_steps(const Mma& mma, u32 index) {
+    Box<Mma, Count> box{*this, mma, index};
+    Epilogue<C.input, C.chain>::run(p_.scalars, box);
+  }
+
+  /// The first `Taken` fragments of one box, as Epilogue's store.
+  template <class Mma, int Taken>
   struct Box {
-    static constexpr int kFragments = kColumns / 16, kLength = 8;
+    static constexpr int kFragments = Taken, kLength = 8;
     BoxEpilogue& self;
     const Mma& mma;
     u32 index;
@@ -110,7 +118,7 @@ class BoxEpilogue {
     /// Registers need constant indices, so each box has a branch of its own.
     template <int First, int Count, class Value, class Convert>
     WS_DEVICE void take_among(Value (&v)[kFragments][8], const Convert& convert) const {
-      if constexpr (Count == 1) take_from<First * kFragments>(v, convert);
+      if constexpr (Count == 1) take_from<First * kBoxFragments>(v, convert);
       else if (index < First + Count / 2) take_among<First, Count / 2>(v, convert);
       else take_among<First + Count / 2, Count - Count / 2>(v, convert);
     }
@@ -120,8 +128,8 @@ class BoxEpilogue {
       u32 bits[8];
       mma.template read<8 * Fragment>(bits);
       WS_UNROLL
-      for (int i = 0; i < 8; ++i) v[Fragment % kFragments][i] = convert(bit_cast<AccumulatorOf<C.input>>(bits[i]));
-      if constexpr ((Fragment + 1) % kFragments != 0) take_from<Fragment + 1>(v, convert);
+      for (int i = 0; i < 8; ++i) v[Fragment % kBoxFragments][i] = convert(bit_cast<AccumulatorOf<C.input>>(bits[i]));
+      if constexpr (Fragment % kBoxFragments + 1 < kFragments) take_from<Fragment + 1>(v, convert);
     }
   };
 

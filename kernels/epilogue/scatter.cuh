@@ -1,4 +1,5 @@
 // The store for tensors with any strides: a thread finishes a run of neighbouring columns, in one row or several.
+// With `runs_down`, a run is neighbouring rows of one column.
 #pragma once
 #include "abi/views.hpp"
 #include "epilogue/epilogue.cuh"
@@ -23,9 +24,11 @@ class Scatter {
     constexpr Type kType = F.chain.tensors[T].type;
     constexpr Per kPer = F.chain.tensors[T].per;
     constexpr int kIndex = F.chain.vectors(T);
-    if constexpr (kPer == Per::column) load_run<kType>(held_[kIndex], top(result_.tensors[T], kType));
-    if constexpr (kPer == Per::result)
-      held_[kIndex][0] = widen<kType, Real>(ptx::load_global<Bits<kType>>(result_.tensors[T].address));
+    const View& view = result_.tensors[T];
+    if constexpr (kPer == Per::column && kAcross) load_run<kType>(held_[kIndex], top(view, kType));
+    else if constexpr (kPer == Per::column || kPer == Per::result)
+      held_[kIndex][0] =
+          widen<kType, Real>(ptx::load_global<Bits<kType>>(kPer == Per::column ? top(view, kType) : view.address));
   }
 
   WS_DEVICE void finish(int index, const Acc (&acc)[kRun]) const {
@@ -41,6 +44,8 @@ class Scatter {
   }
 
  private:
+  static constexpr bool kAcross = kRun > 1 && !F.runs_down;
+
   struct Row {
     static constexpr int kFragments = 1, kLength = kRun;
     const Scatter& self;
@@ -74,7 +79,7 @@ class Scatter {
         for (Real& each : u) each = value;
       } else {
         WS_UNROLL
-        for (int i = 0; i < kRun; ++i) u[i] = self.held_[kIndex][kPer == Per::column ? i : 0];
+        for (int i = 0; i < kRun; ++i) u[i] = self.held_[kIndex][kPer == Per::column && kAcross ? i : 0];
       }
     }
 
@@ -94,7 +99,7 @@ class Scatter {
 
   /// The run's place in the first row.
   WS_DEVICE Address top(const View& view, Type type) const {
-    return view.address + u64(batch_) * view.batch + u64(column_) * (kRun > 1 ? bytes_of(type) : view.column);
+    return view.address + u64(batch_) * view.batch + u64(column_) * (kAcross ? bytes_of(type) : view.column);
   }
 
   const Result<Real>& result_;

@@ -6,14 +6,16 @@
 namespace ws::hopper {
 
 /// A tile's share of A's rows, or of B's columns. Along k they are one box, or one for each block that shares them;
-/// otherwise they lie in panels.
+/// otherwise they lie in panels. Of an operand that warps gather, TMA has no share.
 template <const Config& C, Map Operand>
 class Edge {
  public:
   /// Of a tile that is loaded whole.
   Edge() = default;
   WS_DEVICE Edge(const Params& p, int first)
-      : inside_(C.trims ? smaller(larger((kIsA ? p.m : p.n) - first, 0), kExtent) : kExtent) {}
+      : inside_(C.gathering.of(Operand) > 0 ? 0
+                : C.trims                   ? smaller(larger((kIsA ? p.m : p.n) - first, 0), kExtent)
+                                            : kExtent) {}
 
   /// Whether the box that starts at this row, or column, of the tile is loaded.
   WS_DEVICE bool reaches(int first) const { return first < inside_; }

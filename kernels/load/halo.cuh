@@ -61,8 +61,9 @@ class HaloLoader {
   WS_DEVICE static void init_barriers(u32 shared) { ring(shared).init(C.warps); }
 
   template <class Scheduler>
-  WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap& map, u32 shared) {
+  WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap* maps, u32 shared) {
     if (warp != 0 || !ptx::elect_sync()) return;
+    const TensorMap& map = maps[kMapA];
     Ring patches = ring(shared);
     bool has_waited = false;
     const LoaderAxis &d = p.axes[0], &h = p.axes[1], &w = p.axes[2];

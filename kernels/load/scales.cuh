@@ -61,7 +61,7 @@ class WithScales : public Loader {
   using Loader::Loader;
 
   template <class Scheduler>
-  WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap& /*map*/, u32 shared) {
+  WS_DEVICE static void run_own_warps(int warp, const Params& p, const TensorMap* /*maps*/, u32 shared) {
     if (warp != 0) return;
     if constexpr (C.product.swapped) prefetch_scales(p, Scheduler(p).tile());
     follow_previous_kernel();

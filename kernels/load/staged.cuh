@@ -30,7 +30,7 @@ struct StagedLoader {
   /// It has no barriers or warps of its own.
   WS_DEVICE static void init_barriers(u32 /*shared*/) {}
   template <class Scheduler>
-  WS_DEVICE static void run_own_warps(int /*warp*/, const Params& /*p*/, const TensorMap& /*map*/, u32 /*shared*/) {}
+  WS_DEVICE static void run_own_warps(int /*warp*/, const Params& /*p*/, const TensorMap* /*maps*/, u32 /*shared*/) {}
 
   class Reader {
    public:

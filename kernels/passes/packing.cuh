@@ -24,14 +24,18 @@ class Mover {
     const i64* strides = args_.strides;
     const Address from = args_.from + row * strides[0] + source(0, d) * strides[1] + source(1, h) * strides[2] +
                          first_channel * strides[4];
-    follow_previous_kernel();
-    if (index >= args_.count) return;
-
     const auto run_at = [&](int run) {
       const int pixel = first_pixel + run * C.vector / C.per_pixel, channel = run * C.vector % C.per_pixel;
       return Place{from + source(2, pixel) * strides[3] + channel * strides[4],
                    u32(pixel) < u32(args_.width) && first_channel + channel < args_.channels};
     };
+    if constexpr (C.pixels > 1 && !C.unpacks) {
+      // Neighbouring threads read the same lines, so each asks for those of another channel.
+      const Place ahead = run_at(u32(column) % kRuns);
+      if (block < kEarlyBlocks && index < args_.count && ahead.exists) ptx::prefetch_to_l2(ahead.address);
+    }
+    follow_previous_kernel();
+    if (index >= args_.count) return;
     if constexpr (C.unpacks) unpack(run_at, to, pixel_bytes);
     else pack(run_at, to, pixel_bytes);
   }
@@ -39,6 +43,7 @@ class Mover {
  private:
   static constexpr int kElements = 16 / C.element, kRuns = kElements / C.vector;
   static constexpr int kRunBytes = C.vector * C.pixels * C.element;
+  static constexpr int kEarlyBlocks = 1024;  ///< about as many as can start before the previous kernel ends
 
   struct Place {
     Address address;

@@ -2,6 +2,7 @@
 #include "abi/stem.hpp"
 
 #include <cmath>
+#include <numeric>
 
 #include "lowering/views.hpp"
 #include "lowering/windows.hpp"
@@ -144,6 +145,16 @@ void emit(const Request& request, const Option& option, RecipeBuilder& builder) 
   builder.add_main(pass.finish(text.source(), spread(grid, target)));
 }
 
+/// In NCHW, a lane's four pixels are neighbours, as far as the rows of the image and of a patch allow.
+ResultForm result_form(const ImplicitGemm& gemm, int tile_n, int patch_w) {
+  ResultForm form = form_of_result(gemm, std::clamp(tile_n / 4, 1, 8));
+  const i64 run = std::gcd(std::gcd<i64>(row_vector(gemm), gemm.axes[2].outputs), std::gcd(patch_w, 4));
+  if (form.vector > 1 || run == 1 || std::ranges::count(gemm.tensors, Per::row, &EpilogueTensor::per) > 0) return form;
+  form.vector = int(run);
+  form.runs_down = true;
+  return form;
+}
+
 /// Of so many pixels, the patch that covers the image with the least to load and compute.
 void shape_patch(const ImplicitGemm& gemm, Option& option, int pixels) {
   double least = INFINITY;
@@ -185,10 +196,9 @@ Found<Option> search(const Request& request) {
     for (const int warps : pin.choices("warps", {8, 4})) {
       for (const int pixels : pin.choices("tile", {32 * warps, 64 * warps, 128 * warps})) {
         Option option{
-            {gemm.input, int(gemm.taps().extents[3]), width, warps, form_of_result(gemm, std::clamp(width / 4, 1, 8))},
-            pin.get("patch", 0, 0),
-            pin.get("patch", 0, 1)};
+            {gemm.input, int(gemm.taps().extents[3]), width, warps}, pin.get("patch", 0, 0), pin.get("patch", 0, 1)};
         if (!pin.has("patch")) shape_patch(gemm, option, pixels);
+        option.config.result = result_form(gemm, width, option.patch_w);
         const Refusal refusal = refuse(gemm, option, request);
         if (!refusal)
           options.emplace_back(option).estimate = {estimate_us(gemm, option, request.target), extents_of(gemm)};

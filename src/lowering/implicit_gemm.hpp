@@ -38,6 +38,7 @@ struct GemmOperand {
   Coordinates outer, depth;  ///< for u4, `depth` counts values and has the stride of their bytes
   Type type = Type::f16;     ///< as stored, in a quantised product
   GemmScales scales;
+  int gathered_bytes = 0;  ///< in each copy, if the Hopper kernel's warps bring it in and not TMA
 };
 
 /// One axis of A: output p and tap r read position p * stride + r * dilation + origin, which is stored at

@@ -102,6 +102,7 @@ constexpr auto kKernelKinds = std::to_array<KernelKind>({
     {"is_transposed", [](const Problem& /*p*/, const Pin& k) { return k.has("transpose"); }},
     {"is_subpixel", [](const Problem& /*p*/, const Pin& k) { return k.has("subpixel"); }},
     {"is_swapped", [](const Problem& /*p*/, const Pin& k) { return k.has("swap"); }},
+    {"is_gathered", [](const Problem& /*p*/, const Pin& k) { return k.has("gather"); }},
     {"is_stream_k", [](const Problem& /*p*/, const Pin& k) { return k.has("stream"); }},
     {"has_panels", [](const Problem& /*p*/, const Pin& k) { return k.has("panel"); }},
     {"is_groups_wgrad",

@@ -23,6 +23,7 @@ constexpr auto kSm90Costs = std::to_array<CostConstant>({
     {"hopper.tma_bytes_per_clock", 100},
     {"hopper.straddling_bytes_per_clock", 35},
     {"hopper.request_clocks", 1.9},
+    {"hopper.copy_clocks", 8},
     {"hopper.latency_clocks", 1730},
     {"hopper.k_block_clocks", 200},
     {"hopper.power_clocks_per_byte", 3e-4},

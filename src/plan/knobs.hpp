@@ -28,6 +28,7 @@ struct KnobInfo {
 constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"load", "halo", Scope::kernel, kLoaderNames},
     {"swap", "1"},
+    {"gather", "1"},
     {"tile", "128x128x64"},
     {"patch", "8x16", Scope::fitted},
     {"panel", "32"},

@@ -35,6 +35,9 @@ struct Grid {
   i64 blocks = 0;
   int threads = 0, cluster = 1, shared_bytes = 0;
   int spare_bytes = 0;  ///< more shared memory, which a dependent launch asks for and no kernel touches
+  /// Its loads take many part-used lines of L1. Beside the kernel before it, it would get only what that one's shared
+  /// memory leaves, so it waits for the multiprocessor to be free.
+  bool needs_l1 = false;
 };
 
 /// One launch. Its arguments are complete but for the operands' addresses.

@@ -42,8 +42,8 @@ std::string spell(const SourceForm& form) {
 }
 
 std::string spell(const ResultForm& form) {
-  return fmt::format("{{.chain = {}, .flat = {}, .along_rows = {}, .vector = {}, .wide = {}}}", spell(form.chain),
-                     form.flat, form.along_rows, form.vector, form.wide);
+  return fmt::format("{{.chain = {}, .flat = {}, .along_rows = {}, .vector = {}, .wide = {}, .runs_down = {}}}",
+                     spell(form.chain), form.flat, form.along_rows, form.vector, form.wide, form.runs_down);
 }
 
 KernelSource KernelText::source() const {

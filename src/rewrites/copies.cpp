@@ -49,11 +49,13 @@ Form form_of(const PackedCopy& copy, int align, bool unpacks) {
           .unpacks = unpacks};
 }
 
+/// Whether the tensor's neighbours in memory are pixels.
+bool is_planar(const PackedCopy& copy) { return copy.extents[3] > 1 && copy.strides[3] < copy.strides[4]; }
+
 Move move_of(const PackedCopy& copy, const Form& form) {
   const i64 chunks = ceil_div(copy.channels * form.element, 16L);
   // Where the tensor's neighbours are pixels, a warp takes a line of them and still whole sectors of the copy.
-  const bool is_planar = copy.extents[3] > 1 && copy.strides[3] < copy.strides[4];
-  const i64 together = is_planar ? std::gcd(chunks, form.pixels > 2 ? 4 : 2) : chunks;
+  const i64 together = is_planar(copy) ? std::gcd(chunks, form.pixels > 2 ? 4 : 2) : chunks;
   Move move{.count = int(copy.bytes() / 16 / form.pixels),
             .d = Divisor::of(copy.extents[1]),
             .h = Divisor::of(copy.extents[2]),
@@ -69,9 +71,10 @@ Move move_of(const PackedCopy& copy, const Form& form) {
 }
 
 Pass pass_of(std::span<const CopyJob> jobs, int align, bool unpacks) {
+  constexpr i64 kWorthDraining = 2 << 20;
   PassBuilder<Arguments> pass;
   std::vector<std::string> forms;
-  i64 blocks = 0;
+  i64 blocks = 0, scattered_bytes = 0;
   for (size_t i = 0; i < jobs.size(); ++i) {
     const PackedCopy copy = with_rows_joined(jobs[i].copy);
     const Form form = form_of(copy, align, unpacks);
@@ -82,6 +85,8 @@ Pass pass_of(std::span<const CopyJob> jobs, int align, bool unpacks) {
         fmt::format("{{.element = {}, .per_pixel = {}, .vector = {}, .repeats = {}, .pixels = {}, .unpacks = {}}}",
                     form.element, form.per_pixel, form.vector, form.repeats, form.pixels, form.unpacks));
     blocks += ceil_div<i64>(move.count, kThreads);
+    // An NCHW filter's planes are so short that a warp's loads share their lines.
+    if (is_planar(copy) && copy.strides[4] >= 64) scattered_bytes += copy.bytes();
     if (i == 0) pass.arguments.first_blocks = int(blocks);
   }
   const KernelText text{.entry = unpacks ? "unpack_results" : "pack_operands",
@@ -89,7 +94,8 @@ Pass pass_of(std::span<const CopyJob> jobs, int align, bool unpacks) {
                         .space = "packing",
                         .config = fmt::format("{}", fmt::join(forms, ",\n    ")),
                         .threads = kThreads};
-  return pass.finish(text.source(), {blocks, kThreads});
+  return pass.finish(text.source(),
+                     {.blocks = blocks, .threads = kThreads, .needs_l1 = scattered_bytes > kWorthDraining});
 }
 
 }  // namespace

@@ -103,7 +103,9 @@ Ref Unfolding::emit(Ref image, RecipeBuilder& builder) const {
       .config = fmt::format(".element = {}, .vector = {}, .channels_last = {}, .checks_bounds = {}", config_.element,
                             config_.vector, config_.channels_last, config_.checks_bounds),
       .threads = unfold::kThreads};
-  builder.add(pass.finish(text.source(), {ceil_div(args.count, unfold::kThreads), unfold::kThreads}));
+  builder.add(
+      pass.finish(text.source(),
+                  {.blocks = ceil_div(args.count, unfold::kThreads), .threads = unfold::kThreads, .needs_l1 = true}));
   return copy;
 }
 

@@ -77,8 +77,13 @@ TEST_P(UnusualLayers, TilesLoadNothingPastAnEdge) {
 TEST_P(UnusualLayers, BlocksKeepAShortFilterInTheirStages) {
   if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
   const std::string pointwise = "conv f16 n=3 c=88 h=20 w=19 k=48 r=1 s=1 epilogue=bias";
+  const std::string planar = "conv f16 n=3 c=88 h=16 w=16 k=72 r=1 s=1 layout=nchw epilogue=bias";
   for (const auto& [text, pin] :
-       {std::pair{pointwise, "tile=64x64x64,teams=2,cluster=2x1,stages=4"},
+       {std::pair{pointwise, "tile=64x64x64,teams=2,cluster=2x1,stages=3"},
+        {pointwise, "tile=64x32x64,teams=2,cluster=1x1,stages=5,swizzle=1"},
+        {pointwise, "gather=1,tile=64x64x32,teams=1,cluster=1x1,stages=3"},
+        {planar, "tile=64x64x64,teams=2,cluster=1x1,stages=3,swizzle=2"},
+        {planar, "gather=1,tile=128x64x64,teams=2,cluster=1x2,stages=2"},
         {pointwise, "tile=64x32x64,teams=1,cluster=1x2,stages=2"},
         {"conv f16 n=3 c=64 h=20 w=19 k=64 r=3 s=3 pad=1", "load=halo,tile=128x64x64,teams=2,stages=9"}}) {
     Request request = request_for(device(), text, fmt::format("hopper:{},resident=1,split=1", pin));
@@ -86,9 +91,39 @@ TEST_P(UnusualLayers, BlocksKeepAShortFilterInTheirStages) {
     const Candidate candidate = propose(request).candidates.front();
     hopper::Params params;
     std::memcpy(&params, candidate.recipe().passes[0].arguments.data(), sizeof(params));
-    EXPECT_LE(params.tiles_loading_b, 2) << pin;
+    EXPECT_TRUE(text == planar ? params.kept.a : params.kept.b) << pin;
     EXPECT_THAT(failures(device(), request.problem, std::vector{candidate}), ::testing::IsEmpty());
   }
+}
+
+TEST_P(UnusualLayers, WarpsGatherRowsThatTmaCannotRead) {
+  if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
+  for (const char* text : {"conv f16 n=2 c=136 h=14 w=14 k=72 r=1 s=1 layout=nchw epilogue=bias+residual+relu",
+                           "conv bf16 n=3 c=40 w=70 k=24 s=1 layout=nchw kind=dgrad",
+                           "gemm f16 m=130 n=70 k=134 layout=tn", "gemm f16 m=70 n=136 k=76 layout=nt batch=2",
+                           "gemm s8 m=130 n=72 k=132 layout=nt", "gemm f16 m=72 n=72 k=72 align=4"}) {
+    for (const char* pin : {"tile=64x48x64,teams=1,cluster=2x1", "tile=128x128x64,teams=2,cluster=1x2"}) {
+      Request request = request_for(device(), text, fmt::format("hopper:gather=1,{},split=1", pin));
+      request.max_workspace = 0;  // so nothing is packed
+      const std::vector<Candidate> candidates = propose(request).candidates;
+      EXPECT_THAT(failures(device(), request.problem, std::span(candidates).first(1)), ::testing::IsEmpty()) << text;
+    }
+  }
+}
+
+TEST_P(UnusualLayers, AnEpilogueLeavesOutFragmentsPastTheResult) {
+  if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
+  for (const int filters : {72, 90, 112})
+    expect_right(fmt::format("conv f16 n=1 c=24 h=15 w=15 k={} r=1 s=1 epilogue=bias+residual+silu", filters),
+                 "hopper:tile=128x128x32,teams=2,cluster=1x1,split=1");
+}
+
+TEST_P(UnusualLayers, AStemStoresNeighbouringPixelsInNchw) {
+  for (const int width : {32, 28, 26})
+    for (const char* steps : {"bias+residual+relu", "bias+copy:2+relu beta=1"})
+      expect_right(
+          fmt::format("conv f16 n=2 c=3 h=16 w={} k=24 r=3 s=3 stride=2 pad=1 layout=nchw epilogue={}", width, steps),
+          "stem");
 }
 
 TEST_P(UnusualLayers, PoolingInSlices) {

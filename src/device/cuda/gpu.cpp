@@ -97,7 +97,7 @@ class Gpu final : public Device {
   void launch(const Launch& launch) override {
     const ContextScope scope(device_);
     const Grid& grid = launch.grid;
-    std::array<CUlaunchAttribute, 2> attributes{};
+    std::array<CUlaunchAttribute, 3> attributes{};
     CUlaunchConfig config{
         unsigned(grid.blocks), 1, 1, unsigned(grid.threads), 1, 1, unsigned(grid.shared_bytes), CUstream(launch.stream),
         attributes.data(),     0};
@@ -109,6 +109,10 @@ class Gpu final : public Device {
       attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       attributes[config.numAttrs++].value.programmaticStreamSerializationAllowed = 1;
       config.sharedMemBytes += grid.spare_bytes;
+      if (grid.needs_l1) {
+        attributes[config.numAttrs].id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT;
+        attributes[config.numAttrs++].value.sharedMemCarveout = 25;  // percent
+      }
     }
     void* arguments = launch.arguments;
     cu_.check(cu_.cuLaunchKernelEx(&config, CUfunction(launch.kernel.handle), &arguments, nullptr), "launch a kernel");

@@ -290,6 +290,8 @@ class Search {
     if (option.two_passes) {
       config.chain = {accumulator_type(config.input)};
       config.unbatched_maps = 0;
+    } else {
+      config.spare_fragments = spare_fragments(config);
     }
     // Staging for the whole tile frees the warps soonest, and less of it leaves room for more stages.
     const int boxes = Layout(config).boxes, least = boxes % 2 == 0 && boxes > 2 ? 2 : 1;
@@ -299,20 +301,32 @@ class Search {
       config.stages = pin_.get("stages", stages_that_fit(config));
       if (config.stages <= stages || refused(4, refuse_memory(config, request_.target))) continue;
       add(option);
-      if (!pin_.has("stages")) try_keeping_b(option, tiling);
+      if (!pin_.has("stages")) try_sparing_l1(option);
       stages = config.stages;
       if (stages >= (staging == boxes ? 6 : 3)) break;
     }
   }
 
-  /// Fewer stages may hold all of B for good.
-  void try_keeping_b(Option option, const Tiling& tiling) {
-    constexpr int kLeastTurns = 3, kLeastStages = 4;
-    const auto spare = int(option.config.stages % tiling.steps);
-    option.config.stages -= spare;
-    if (spare > 0 && option.config.stages >= kLeastStages && keeps_b(gemm_, option) &&
-        tiling.blocks >= i64(kLeastTurns) * request_.target.multiprocessors * option.config.resident)
-      add(option);
+  /// Leaving them out takes a second copy of the steps, which only a costly activation repays.
+  int spare_fragments(const Config& c) const {
+    constexpr int kLeastCost = 10;
+    const i64 spare = c.tile_n - gemm_.n;
+    return gemm_.epilogue_cost >= kLeastCost && !c.moments && spare > 0 && spare < Layout(c).box_columns
+               ? int(spare / 16)
+               : 0;
+  }
+
+  /// Loads of under 16 bytes wait in L1, which has only what shared memory leaves.
+  void try_sparing_l1(Option option) {
+    constexpr int kSharedBytes = 163 << 10, kLeastStages = 3;
+    Config& c = option.config;
+    const Layout layout(c);
+    const auto is_narrow = [](int bytes) { return bytes > 0 && bytes < 16; };
+    const bool loads_through_l1 = is_narrow(c.gathering.a) || is_narrow(c.gathering.b) ||
+                                  (layout.inputs > 0 && is_narrow(c.direct.vector * bytes_of(c.chain.out)));
+    if (!loads_through_l1 || layout.total <= kSharedBytes) return;
+    c.stages -= ceil_div(layout.total - kSharedBytes, layout.stage_bytes);
+    if (c.stages >= kLeastStages) add(option);
   }
 
   void add(Option option) {
@@ -362,9 +376,23 @@ Refusal search_wgrad(const Request& request, const ImplicitGemm& gemm, std::vect
   return all.size() > before ? std::nullopt : refusal;
 }
 
+/// The same for a plain matrix product whose operands warps copy.
+Refusal search_gathering(const Request& request, const ImplicitGemm& seen, std::vector<Option>& all) {
+  const std::optional<ImplicitGemm> gemm = with_gathering(seen, request.pin.has("gather"));
+  if (!gemm || request.pin.get("gather", 1) != 1)
+    return "gather is 1, for an operand whose rows are multiples of 4 bytes, without tf32, swap, scales or groups";
+  const Packing packing = pack_for(*gemm, Load::matrix, false);
+  std::vector<Option> options;
+  if (Refusal refusal = Search(request, packing.gemm(), options).run(Load::matrix, Config().panel, std::nullopt))
+    return refusal;
+  add_options(std::move(options), packing.cost_us(request.target), extents_of(seen), all);
+  return std::nullopt;
+}
+
 /// Adds a loader's options, or says why it has none.
 Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load load, std::vector<Option>& all) {
   if (request.problem.gemm() && load != Load::matrix) return "it loads images, not matrices";
+  if (request.pin.has("gather") && load != Load::matrix) return "only the matrix loader gathers";
   const ImplicitGemm seen = seen_by(load, gemm);
   if (Refusal refusal = refuse_loader(load == Load::matrix ? seen : gemm, load)) return refusal;
   if (load == Load::wgrad) return search_wgrad(request, gemm, all);
@@ -375,6 +403,9 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
     return "moments=fused and invariant=1 need groups that fill whole tiles";
   if (Refusal refusal = request.problem.ends_in_moments() ? refuse_moments(gemm, load) : std::nullopt) return refusal;
   if (Refusal refusal = refuse_product(seen)) return refusal;
+  if (request.pin.has("gather")) return search_gathering(request, seen, all);
+  // A name without the knob must not come to mean a kernel with it.
+  const bool gathers = load == Load::matrix && !request.pin.has("tile") && !search_gathering(request, seen, all);
   Packing packing = pack_for(seen, load, true);
   std::vector<Option> options;
   Refusal unmet = Search(request, packing.gemm(), options).run(load, Config().panel, std::nullopt);
@@ -383,7 +414,7 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
     packing = pack_for(seen, load, false);
     unmet = Search(request, packing.gemm(), options).run(load, Config().panel, std::nullopt);
   }
-  if (unmet) return unmet;
+  if (unmet) return gathers ? std::nullopt : unmet;
   Extents extents = extents_of(seen);
   if (!has_plain_sum(load)) extents.taps = double(request.problem.conv()->taps());
   add_options(std::move(options), packing.cost_us(request.target), extents, all);
@@ -422,6 +453,7 @@ std::vector<Family<Option>::Field> fields() {
   using V = KnobValue;
   return {{"load", [](const Option& o) { return V{i64(o.config.load)}; }},
           {"swap", [](const Option& o) { return V::only_if(o.config.product.swapped, {1}); }},
+          {"gather", [](const Option& o) { return V::only_if(o.config.gathering.any(), {1}); }},
           {"tile",
            [](const Option& o) {
              return V{o.config.tile_m, o.config.tile_n, o.config.tile_k};

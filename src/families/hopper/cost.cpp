@@ -12,9 +12,9 @@ namespace {
 /// Limits that overlap imperfectly: a little over the larger of the two.
 double blend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
-/// Rows that start within a sector of memory are much slower to copy.
+/// Rows that start within a sector of memory are much slower for TMA to copy.
 bool straddles_sectors(const GemmOperand& f) {
-  return std::max(f.outer.nearest_stride(), f.depth.nearest_stride()) % 32 != 0;
+  return f.gathered_bytes == 0 && std::max(f.outer.nearest_stride(), f.depth.nearest_stride()) % 32 != 0;
 }
 
 /// For each row of a box, TMA makes a request for each line that it touches, and about one more to fill its end with
@@ -78,23 +78,29 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   // The largest stages take a whole k-block to fill, and are released one late. Not fitted: measured on an H200.
   if (promotes_in_turn(c) && c.stages < 4) multiply *= 1.15;
   if (c.product.decodes() && c.stages < 3) multiply *= 1.35;
-  const double a_bytes = c.load == Load::halo ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
-                                              : layout.a_bytes * std::min(1.0, double(gemm.m) / c.tile_m);
-  const double b_bytes = layout.b_bytes * (keeps_b(gemm, option) ? std::min(1.0, c.stages / steps / turns) : 1);
+  const Kept kept = kept_operands(gemm, option, target);
+  const double a_bytes = c.load == Load::halo
+                             ? double(HaloLayout(c).patch_bytes) / (c.window_h * c.window_w)
+                             : layout.a_bytes * std::min(1.0, double(gemm.m) / c.tile_m) / (kept.a ? turns : 1);
+  const double b_bytes = layout.b_bytes / (kept.b ? turns : 1);
   // Each group's weights come from memory while its tiles share them, and clusters gain them nothing.
+  const int a_sharers = c.gathering.a > 0 ? 1 : c.cluster_n, b_sharers = c.gathering.b > 0 ? 1 : c.cluster_m;
   const double fetched = c.product.group_axis == GroupAxis::m ? (a_bytes + b_bytes) / fit["hopper.groups_l2_share"]
-                                                              : a_bytes / c.cluster_n + b_bytes / c.cluster_m;
+                                                              : a_bytes / a_sharers + b_bytes / b_sharers;
   const int ahead = c.load == Load::halo ? std::min(c.stages, c.patches * c.window_h * c.window_w) : c.stages;
   const double straddling = c.load != Load::matrix ? 0
                                                    : (straddles_sectors(gemm.a) ? a_bytes / c.cluster_n : 0) +
                                                          (straddles_sectors(gemm.b) ? b_bytes / c.cluster_m : 0);
+  const double copies = (c.gathering.a > 0 ? layout.a_bytes / (32.0 * c.gathering.a) : 0) +
+                        (c.gathering.b > 0 ? b_bytes / (32.0 * c.gathering.b) : 0);
   const double requests =
       option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes, b_bytes) : 0;
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
   const double fetch = std::max(
       {fetched * busy / fit["hopper.l2_bytes_per_clock"], (a_bytes + b_bytes) / fit["hopper.tma_bytes_per_clock"],
        straddling / fit["hopper.straddling_bytes_per_clock"], requests * fit["hopper.request_clocks"],
-       fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns), fit["hopper.k_block_clocks"]});
+       copies * fit["hopper.copy_clocks"], fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns),
+       fit["hopper.k_block_clocks"]});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + fit["hopper.power_clocks_per_byte"] * fetched);
 
@@ -109,7 +115,7 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   const double moments = c.moments ? 15.0 * int(c.measure) * c.warps * layout.boxes : 0;
   const double epilogue =
       direct + moments + fit["hopper.box_clocks"] * layout.boxes +
-      c.tile_m * c.tile_n * per_sum / fit["hopper.epilogue_instructions_per_clock"] +
+      c.tile_m * (c.tile_n - 16 * c.spare_fragments) * per_sum / fit["hopper.epilogue_instructions_per_clock"] +
       (rounds - 1) * (layout.inputs > 0 ? fit["hopper.fetching_round_clocks"] : fit["hopper.round_clocks"]);
 
   const bool overlaps = c.consumer_groups * c.resident > 1;

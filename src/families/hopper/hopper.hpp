@@ -63,6 +63,10 @@ std::optional<ImplicitGemm> filters_as_rows(const ImplicitGemm& gemm);
 bool has_whole_groups(const ImplicitGemm& gemm);
 /// The product as a loader that takes it sees it: with filters as rows, or with its groups in one of those two ways.
 ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm);
+/// Marks the matrices that warps are to copy: those that they can and TMA cannot, or is slow to. If `insists`, and
+/// there are none, it marks the first that they can. Gives nothing if none is marked.
+std::optional<ImplicitGemm> with_gathering(ImplicitGemm gemm, bool insists);
+GatheredMatrix gathered_matrix(const ImplicitGemm& gemm, const GemmOperand& factor);
 /// Packs those factors that TMA cannot read where they lie.
 /// With `may_upsample`, the halo loader repeats the image's pixels itself if it can.
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample);
@@ -100,8 +104,9 @@ Refusal refuse_shape(const Config& config);
 Refusal refuse_memory(const Config& config, const Target& target);
 int shared_budget(const Config& config, const Target& target);
 
-/// Whether all tiles have the same B, and each of its k-blocks the same stages, so that a block loads it only once.
-bool keeps_b(const ImplicitGemm& gemm, const Option& option);
+/// Those that are the same for all of a block's tiles, and fit in its stages. Loaded for every tile, a small one would
+/// make all blocks queue for the same few lines of L2.
+Kept kept_operands(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
 double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target);
 

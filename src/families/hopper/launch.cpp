@@ -33,7 +33,6 @@ Params params_of(const ImplicitGemm& gemm, const Option& option) {
                                   option.swizzle),
            .m = int(gemm.m),
            .n = int(gemm.n),
-           .tiles_loading_b = keeps_b(gemm, option) ? int(config.stages / tiling.steps) : INT32_MAX,
            .taps = Divisor::of(taps),
            .first_plane = gemm.flipped ? int(planes.last_tap) : 0,
            .a_batch = int(gemm.a.batch_stride != 0),
@@ -75,7 +74,8 @@ Pass joined(std::span<const Pass> passes, const Target& target) {
 
 ImplicitGemm emit_packing(const Request& request, const Config& c, RecipeBuilder& builder) {
   const ImplicitGemm seen = seen_by(c.load, lower_with(c.product.swapped, request.problem));
-  return pack_for(seen, c.load, c.upsampling.any()).emit(builder);
+  return pack_for(c.gathering.any() ? with_gathering(seen, true).value() : seen, c.load, c.upsampling.any())
+      .emit(builder);
 }
 
 void emit_wgrad(const Request& request, const Option& option, RecipeBuilder& builder) {
@@ -99,12 +99,14 @@ std::string spell_fields(const Config& c) {
       "    .upsampling = {{{}, {}, {}, {}}},\n"
       "    .chain = {},\n    .product = {},\n"
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
-      ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}, .trims = {}",
+      ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}, .trims = {},\n"
+      "    .gathering = {{{}, {}}}, .spare_fragments = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h,
       c.window_w, c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead,
       spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
-      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k, c.trims);
+      c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k, c.trims,
+      c.gathering.a, c.gathering.b, c.spare_fragments);
 }
 
 KernelText text_of(const Config& c) {
@@ -120,6 +122,9 @@ KernelText text_of(const Config& c) {
   if (c.product.has_extras() || c.product.swapped) {
     text.includes = {"hopper_products.cuh"};
     text.kernel = "ProductParts<kConfig>::Kernel";
+  } else if (c.gathering.any()) {
+    text.includes.back() = "load/gathered.cuh";
+    text.kernel = "Kernel<kConfig, GatheringLoader<kConfig>>";
   }
   return text;
 }
@@ -131,6 +136,8 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
   Params& p = pass.arguments.params = params_of(gemm, option);
   TensorMap* maps = pass.arguments.maps;
   const auto bind_operand = [&](int map, const GemmOperand& factor, MapSpec spec) {
+    if (factor.gathered_bytes > 0)
+      return pass.bind((new (&maps[map]) GatheredMatrix(gathered_matrix(gemm, factor)))->address, factor.ref);
     spec.rounds_to_tf32 = gemm.input == Type::tf32;
     pass.bind(maps[map], factor.ref, spec);
   };
@@ -166,6 +173,7 @@ Pass make_pass(const ImplicitGemm& gemm, const Option& option, const Target& tar
     p.order.k_blocks_per_slice = int(stream.long_steps);
     clusters = stream.clusters;
   }
+  p.kept = kept_operands(gemm, option, target);
   p.first_block = first_block;
   p.blocks = int(clusters * cluster);
   Pass finished =
@@ -199,10 +207,19 @@ Tiling::Tiling(const ImplicitGemm& gemm, const Config& config) {
   blocks = matrices * clusters_m * clusters_n * config.cluster_m * config.cluster_n;
 }
 
-bool keeps_b(const ImplicitGemm& gemm, const Option& option) {
-  const Tiling tiling(gemm, option.config);
-  return tiling.clusters_n == 1 && option.slices == 1 && (gemm.batch == 1 || gemm.b.batch_stride == 0) &&
-         gemm.group_axis == GroupAxis::none && option.config.stages % tiling.steps == 0;
+Kept kept_operands(const ImplicitGemm& gemm, const Option& option, const Target& target) {
+  const Config& c = option.config;
+  const Tiling tiling(gemm, c);
+  if (option.slices > 1 || gemm.group_axis != GroupAxis::none || tiling.steps > c.stages) return {};
+  const int size = c.cluster_m * c.cluster_n;
+  const int clusters = target.persistent_clusters(size, c.resident, int(tiling.blocks / size));
+  // A block takes one tile in `clusters`, which may always be in the same row, or column.
+  const bool rows_first = option.swizzle >= tiling.clusters_m || tiling.clusters_n == 1;
+  const bool columns_first = option.swizzle == 1 || tiling.clusters_m == 1;
+  const auto is_shared = [&](const GemmOperand& operand) { return gemm.batch == 1 || operand.batch_stride == 0; };
+  return {.a = can_keep_a(c) && !gemm.quantised && !c.moments && is_shared(gemm.a) && rows_first &&
+               clusters % tiling.clusters_m == 0,
+          .b = is_shared(gemm.b) && columns_first && clusters % tiling.clusters_n == 0};
 }
 
 StreamK::StreamK(const Tiling& tiling, const Config& config, i64 slices, const Target& target) {

@@ -5,6 +5,7 @@
 #include "families/hopper/hopper.hpp"
 #include "lowering/broadcasts.hpp"
 #include "lowering/dims.hpp"
+#include "lowering/views.hpp"
 
 namespace ws::hopper {
 namespace {
@@ -72,6 +73,18 @@ bool is_readable(const ImplicitGemm& gemm, const Dims& dims) {
 /// wgmma transposes only 16-bit values.
 bool is_readable(const ImplicitGemm& gemm, const Stack& stack) {
   return is_readable(gemm, stack.dims()) && (is_half(gemm.input) || !stack.along_outer());
+}
+
+/// The most that one cp.async can bring of it, or 0 if that is under its least of 4 bytes.
+int gatherable_bytes(const ImplicitGemm& gemm, const Stack& stack) {
+  const Dims dims = stack.dims();
+  if (!dims[0].contiguous(stack.element) || (stack.along_outer() && !is_half(gemm.input))) return 0;
+  Alignment alignment(std::min(gemm.align, 16));
+  alignment.add(dims[0].extent * stack.element);
+  for (const Dim& dim : std::span(dims).subspan(1))
+    if (dim.extent > 1) alignment.add(dim.stride);
+  const int bytes = alignment.elements(1);
+  return bytes < 4 ? 0 : bytes;
 }
 
 Dims result_dims(const ImplicitGemm& gemm, const EpilogueTensor& tensor, Load load, i64 slices) {
@@ -238,12 +251,37 @@ ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm) {
   return with_broadcasts_as_vectors(std::move(wide), load != Load::halo);
 }
 
+std::optional<ImplicitGemm> with_gathering(ImplicitGemm gemm, bool insists) {
+  // TMA also rounds tf32.
+  if (gemm.quantised || gemm.swapped || gemm.group_axis != GroupAxis::none || gemm.input == Type::tf32)
+    return std::nullopt;
+  const i64 k_bytes = gemm.k * bytes_of(gemm.input);
+  const bool has_short_rows = k_bytes < 256 && k_bytes % 32 != 0;
+  for (GemmOperand* factor : {&gemm.a, &gemm.b}) {
+    const Stack stack = matrix_stack(gemm, *factor);
+    if (!is_readable(gemm, stack) || (factor == &gemm.a && !stack.along_outer() && has_short_rows))
+      factor->gathered_bytes = gatherable_bytes(gemm, stack);
+  }
+  const auto gathers = [&] { return gemm.a.gathered_bytes + gemm.b.gathered_bytes > 0; };
+  for (GemmOperand* factor : {&gemm.a, &gemm.b})
+    if (insists && !gathers()) factor->gathered_bytes = gatherable_bytes(gemm, matrix_stack(gemm, *factor));
+  return gathers() ? std::optional(std::move(gemm)) : std::nullopt;
+}
+
+GatheredMatrix gathered_matrix(const ImplicitGemm& gemm, const GemmOperand& factor) {
+  const Dims dims = matrix_stack(gemm, factor).dims();
+  return {.pitch = dims[1].stride,
+          .batch_stride = factor.batch_stride,
+          .lines = int(dims[1].extent),
+          .length = int(dims[0].extent)};
+}
+
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample) {
   Packing packing(gemm);
   if (load == Load::matrix) {
     for (const auto factor : {&ImplicitGemm::a, &ImplicitGemm::b}) {
       const bool is_a = factor == &ImplicitGemm::a;
-      if (is_a && gemm.has_narrow_weights()) continue;
+      if ((is_a && gemm.has_narrow_weights()) || (gemm.*factor).gathered_bytes > 0) continue;
       const Stack stack = matrix_stack(gemm, gemm.*factor);
       // A box starts at a multiple of 16 bytes, so the axis that groups cut cannot be the contiguous one.
       const bool across_k = gemm.group_axis == GroupAxis::k;
@@ -289,6 +327,7 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
   Config config{
       .load = load, .input = gemm.input, .chain = gemm.chain, .grouped_conv = gemm.groups > 1 && load != Load::wgrad};
   config.product = product_of(gemm);
+  config.gathering = {gemm.a.gathered_bytes, gemm.b.gathered_bytes};
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(gemm, gemm.a).along_outer());
   config.b_along_n = b_stack(gemm, load).along_outer();
   if (load == Load::im2col || load == Load::wgrad) config.axes = im2col_axes(gemm);
@@ -332,7 +371,7 @@ std::optional<MapSpec> map_of_edge(const ImplicitGemm& gemm, const Config& confi
   const bool is_a = operand == kMapA;
   const bool is_whole =
       is_a ? config.a_along_m || config.load == Load::halo || gemm.group_axis == GroupAxis::m : config.b_along_n;
-  if (!config.trims || is_whole) return std::nullopt;
+  if (!config.trims || is_whole || config.gathering.of(operand) > 0) return std::nullopt;
   MapSpec spec = is_a ? map_of_a(gemm, config) : map_of_b(gemm, config);
   spec.box[1] = int((is_a ? gemm.m : gemm.n) % spec.box[1]);
   return spec.box[1] > 0 ? std::optional(spec) : std::nullopt;

@@ -18,8 +18,6 @@ struct Measuring {
     const Tiling tiling(gemm, c);
     const int cluster = c.cluster_m * c.cluster_n;
     rows = request.target.persistent_clusters(cluster, c.resident, tiling.blocks / cluster) / tiling.clusters_n;
-    // Odd rows of tiles run backwards, so a warpgroup must step over an even count.
-    if (rows < tiling.clusters_m && tiling.clusters_n > 1 && c.consumer_groups == 1) rows -= rows % 2;
     blocks = rows * tiling.clusters_n * cluster;
     period = rows * c.consumer_groups * std::exchange(c.cluster_m, 1);
     tiles = Tiling(gemm, c).clusters_m / images;

@@ -42,6 +42,7 @@ Refusal refuse_shape(const Config& c) {
   if (c.cluster_m > 2 || c.cluster_n > 2)
     return fmt::format("a cluster is at most 2x2; got {}x{}", c.cluster_m, c.cluster_n);
   if (c.resident > 2) return fmt::format("resident is 1 or 2; got {}", c.resident);
+  if (c.gathering.any() && (c.resident > 1 || c.grouped_launch)) return "gather=1 takes resident=1, and no abreast";
   if (c.tile_m > (c.load == Load::halo ? 512 : 256))
     return fmt::format("{} rows are more than one TMA box holds", c.tile_m);
   if (c.tile_m > kMostPanels * c.panel)

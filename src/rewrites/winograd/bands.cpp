@@ -108,8 +108,6 @@ Measuring::Measuring(const Request& request, const ImplicitGemm& gemm, const Con
   const i64 images = request.problem.measures_batch() ? 1 : gemm.a.outer.extents[0];
   columns = tiling.clusters_n;
   rows = std::min(request.target.multiprocessors / columns, tiling.clusters_m / images);
-  // The fallback's odd rows of tiles run backwards, so its blocks must step over an even count.
-  if (columns > 1) rows -= rows % 2;
   parts = {Type::f32, Measure::moments, images, rows * kConsumerWarps / 4, gemm.n, true};
 }
 
