@@ -276,8 +276,8 @@ void draw_rewrites(Request& request, const std::string& family, bool fuses_momen
   if (request.problem.kind() == Kind::dgrad && one_in(3)) {
     request.pin = request.pin.without("phases").without("abreast").without("load").without("patch");
     request.pin.set(among<Knob>({"col2im", "subpixel"}), {1});
-  } else if (request.problem.conv() && one_in(8)) {
-    request.pin = request.pin.without("load").without("panel").with("unfold", {1});
+  } else if (request.problem.conv() && one_in(6)) {
+    request.pin = request.pin.without("load").without("panel").with(among<Knob>({"unfold", "unfold", "col2im"}), {1});
   }
   if (request.problem.window() && !request.problem.window()->channels_last && one_in(3))
     request.pin.set("transpose", {1});

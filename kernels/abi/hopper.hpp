@@ -44,7 +44,7 @@ constexpr int kGatheringWarps = 3;  ///< the rest of the producer's warpgroup
 /// What then stands in the place of its tensor map.
 struct GatheredMatrix {
   Address address = 0;
-  i64 pitch = 0, batch_stride = 0;
+  i64 pitch = 0, plane_stride = 0;
   int lines = 0, length = 0;  ///< a line is `length` contiguous elements
 };
 static_assert(sizeof(GatheredMatrix) <= sizeof(TensorMap));
@@ -109,7 +109,8 @@ struct Config {
   bool stream_k = false;  ///< a cluster takes either one tile's slice, or the short last slices of several
   bool trims = false;     ///< tiles load nothing past an operand's edge, which takes two more tensor maps
   Gathering gathering;
-  int spare_fragments = 0;  ///< of 16 columns, that end a tile's last box and lie past the result
+  bool k_in_planes = false;  ///< the matrix loader's sum runs on from one plane into the next
+  int spare_fragments = 0;   ///< of 16 columns, that end a tile's last box and lie past the result
 };
 
 /// The widest swizzle whose rows divide `bytes`.
@@ -268,7 +269,7 @@ struct Params {
   TileOrder order;  ///< of whole clusters
   int m = 0, n = 0;
   Kept kept;
-  Divisor taps;                  ///< k-blocks that each block of channels takes
+  Divisor taps;                  ///< k-blocks that each block of channels takes, or with `k_in_planes`, each plane
   int first_plane = 0;           ///< of B: a flipped filter is read backwards
   int a_batch = 0, b_batch = 0;  ///< planes from one batch to the next: 0 for an operand that they share
   LoaderAxis axes[3];            ///< d, h, w

@@ -13,19 +13,18 @@ namespace ws::hopper {
 template <const Config& C, Map Operand>
 class LaneCopies {
  public:
-  WS_DEVICE LaneCopies(const TensorMap* maps, int batch, int first)
-      : matrix_(reinterpret_cast<const GatheredMatrix&>(maps[Operand])),
-        plane_(matrix_.address + batch * matrix_.batch_stride),
-        first_(first) {}
+  WS_DEVICE LaneCopies(const TensorMap* maps, int first)
+      : matrix_(reinterpret_cast<const GatheredMatrix&>(maps[Operand])), first_(first) {}
 
-  WS_DEVICE void start(u32 stage, int k, int warp) const {
+  WS_DEVICE void start(u32 stage, KPosition at, int warp) const {
+    const Address plane = matrix_.address + at.plane * matrix_.plane_stride;
     const int lane = ptx::thread_index() % 32, own_line = lane / kLanes, own_byte = lane % kLanes * kBytes;
-    const int line = (kAlongK ? first_ : k) + own_line, element = (kAlongK ? k : first_) + own_byte / kElement;
+    const int line = (kAlongK ? first_ : at.k) + own_line, element = (kAlongK ? at.k : first_) + own_byte / kElement;
     const int lines_left = matrix_.lines - line, elements_left = matrix_.length - element;
     const u32 corner = stage + (kIsA ? 0 : kLayout.a_bytes);
     WS_NO_UNROLL
     for (int group = warp * kGroupLines; group < kLines; group += kGatheringWarps * kGroupLines) {
-      Address from = plane_ + (i64(line) + group) * matrix_.pitch + i64(element) * kElement;
+      Address from = plane + (i64(line) + group) * matrix_.pitch + i64(element) * kElement;
       WS_UNROLL
       for (int turn = 0; turn < kGroupLines; turn += kTurnLines) {
         const u32 to = corner + group * kRowBytes + swizzled((turn + own_line) * kRowBytes + own_byte, kRowBytes);
@@ -49,7 +48,6 @@ class LaneCopies {
   static constexpr int kGroupLines = smaller(larger(8, (kPanels == 1 ? 4 : 1) * kTurnLines), kLines & -kLines);
 
   const GatheredMatrix& matrix_;
-  const Address plane_;
   const int first_;
 };
 
@@ -68,18 +66,19 @@ class GatheringLoader : public MatrixLoader<C> {
     WS_NO_UNROLL
     for (Scheduler scheduler(p); scheduler.has_tile(); scheduler.advance()) {
       const auto tile = scheduler.tile();
+      MatrixLoader<C> a(p, tile);
       WS_NO_UNROLL
-      for (int k_block = tile.first_k_block; k_block < tile.first_k_block + tile.k_blocks; ++k_block) {
+      for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
         const u32 barrier = pipeline.acquire(), stage = shared + pipeline.slot() * kLayout.stage_bytes;
         if constexpr (C.gathering.a > 0) {
-          if (!held.a)
-            LaneCopies<C, kMapA>(maps, tile.batch, tile.index_m * C.tile_m).start(stage, k_block * C.tile_k, warp);
+          if (!held.a) LaneCopies<C, kMapA>(maps, MatrixLoader<C>::first_row(tile)).start(stage, a.a_position(), warp);
         }
         if constexpr (C.gathering.b > 0) {
-          if (!held.b) LaneCopies<C, kMapB>(maps, tile.batch, tile.column).start(stage, k_block * C.tile_k, warp);
+          if (!held.b) LaneCopies<C, kMapB>(maps, tile.column).start(stage, a.k_position(), warp);
         }
         ptx::cp_async_arrive(barrier);
         pipeline.advance();
+        a.advance();
       }
       held = p.kept;
     }

@@ -39,6 +39,7 @@ class MatrixLoader : public StagedLoader<C> {
  public:
   WS_DEVICE MatrixLoader(const Params& p, const Tile& tile)
       : StagedLoader<C>{{p, first_row(tile)}},
+        p_(p),
         row_(first_row(tile)),
         k_(tile.first_k_block * C.tile_k),
         a_plane_(tile.batch * p.a_batch),
@@ -46,7 +47,8 @@ class MatrixLoader : public StagedLoader<C> {
 
   WS_DEVICE static int first_row(const Tile& tile) { return tile.index_m * C.tile_m; }
 
-  WS_DEVICE KPosition k_position() const { return {k_, b_plane_}; }
+  WS_DEVICE KPosition k_position() const { return position(k_, b_plane_); }
+  WS_DEVICE KPosition a_position() const { return position(int(u32(k_) / packing_of(C.product.a.type)), a_plane_); }
 
   WS_DEVICE void load(u32 stage, const TensorMap& map, u32 barrier) const {
     load_matrix<!C.a_along_m, C.tile_m, C.tile_k, Layout(C).a_row, C.cluster_n>(
@@ -59,8 +61,15 @@ class MatrixLoader : public StagedLoader<C> {
   WS_DEVICE void advance() { k_ += C.tile_k; }
 
  private:
-  WS_DEVICE KPosition a_position() const { return {int(u32(k_) / packing_of(C.product.a.type)), a_plane_}; }
+  WS_DEVICE KPosition position(int k, int plane) const {
+    if constexpr (C.k_in_planes) {
+      plane = int(u32(k) / C.tile_k);
+      k = p_.taps.pop(plane) * C.tile_k;
+    }
+    return {k, plane};
+  }
 
+  const Params& p_;
   const ClusterPlace<C> place_{};
   int row_, k_, a_plane_, b_plane_;
 };

@@ -1,4 +1,4 @@
-// Finishes a transposed convolution whose pixels were each multiplied by every tap: a thread adds, in a fixed order,
+// Finishes a convolution whose pixels were each multiplied by every tap: a thread adds, in a fixed order,
 // the sums that land on its output, and then applies the epilogue.
 #pragma once
 #include "abi/col2im.hpp"

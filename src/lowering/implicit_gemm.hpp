@@ -82,6 +82,7 @@ struct ImplicitGemm {
   bool wide = false;      ///< its sums of integers could overflow s32
 
   i64 groups = 1;        ///< that have been laid side by side along n, each with channels of its own
+  i64 k_planes = 1;      ///< images that a sum runs through, each a matrix of its own
   i64 packed_bytes = 0;  ///< of workspace, for copies of the factors
 
   bool quantised = false;                  ///< `input` then says only how the operands are multiplied and summed

@@ -1,4 +1,4 @@
-// A transposed convolution to few channels would leave most of a tile's columns empty. Instead, one matrix product
+// A convolution to few channels would leave most of a tile's columns empty. Instead, one matrix product
 // multiplies each pixel by every tap, and a second pass adds up the sums that land on each output.
 #include "abi/col2im.hpp"
 
@@ -15,6 +15,23 @@ namespace ws {
 namespace col2im {
 namespace {
 
+/// The layer as a transposed convolution. At stride 1, fprop is one too, whose filter is flipped and has c and k
+/// swapped.
+Conv as_transposed(const Problem& problem) {
+  Conv p = *problem.conv();
+  if (p.kind == Kind::dgrad) return p;
+  p.kind = Kind::dgrad;
+  p.flip = !p.flip;
+  std::swap(p.c, p.k);
+  for (int i = 0; i < 3; ++i) {
+    WindowAxis& a = p.axes[i];
+    a.size = problem.conv()->outputs(i);
+    a.before = a.window - 1 - a.before;
+    a.after = a.window - 1 - a.after;
+  }
+  return p;
+}
+
 /// The first pass, and where its sums lie. Steps count elements.
 struct Sums {
   Problem gemm;
@@ -26,9 +43,13 @@ struct Sums {
 
 /// Nothing unless an image's pixels, and a filter's taps and channels, each run along one stride.
 std::optional<Sums> sums_of(const Problem& problem) {
-  const Conv& p = *problem.conv();
-  const std::vector<Operand> operands = all_operands(problem);
-  const Operand &y = operands[kFirst], &w = operands[kSecond];
+  const Conv p = as_transposed(problem);
+  std::vector<Operand> operands = all_operands(problem);
+  Operand &y = operands[kFirst], &w = operands[kSecond];
+  if (problem.kind() == Kind::fprop) {
+    std::swap(w.extents[0], w.extents[4]);
+    std::swap(w.steps[0], w.steps[4]);
+  }
   const auto along = [](const Operand& operand, std::array<int, 4> order) {
     Coordinates coordinates;
     for (int i = 0; i < 4; ++i)
@@ -58,7 +79,7 @@ std::optional<Sums> sums_of(const Problem& problem) {
 
 template <class Real>
 Pass adding_pass(const Problem& problem, const Sums& sums, Ref buffer) {
-  const Conv& p = *problem.conv();
+  const Conv p = as_transposed(problem);
   const ImplicitGemm product = lower_to_gemm(problem);
   const ResultForm form = form_of_result(product, 1);
   const i64 element = bytes_of(sums.gemm.out);
@@ -91,16 +112,20 @@ double result_size(const Conv& p) {
 
 double adding_us(const Problem& p, const Sums& sums, const Target& target) {
   const Costs& fit = costs_for(target);
-  const double instructions = fit["col2im.output_instructions"] * result_size(*p.conv()) +
+  const double instructions = fit["col2im.output_instructions"] * result_size(as_transposed(p)) +
                               fit["col2im.sum_instructions"] * sums.bytes / bytes_of(sums.gemm.out);
   return fit["col2im.launch_us"] +
          std::max(1e-3 * instructions / (100 * target.multiprocessors * target.sustained_ghz()),
-                  1e-3 * (sums.bytes + result_size(*p.conv()) * bytes_of(p.out)) / target.sustained_gbps());
+                  1e-3 * (sums.bytes + result_size(as_transposed(p)) * bytes_of(p.out)) / target.sustained_gbps());
 }
 
 bool is_legal(const Problem& problem) {
-  if (problem.kind() != Kind::dgrad) return false;
-  const Conv& p = *problem.conv();
+  if (problem.conv() == nullptr || problem.kind() == Kind::wgrad) return false;
+  const auto is_plain = [](const WindowAxis& a) {
+    return a.stride == 1 && a.upsample == 1 && a.size > 0 && std::max(a.before, a.after) < a.window;
+  };
+  if (problem.kind() == Kind::fprop && !std::ranges::all_of(problem.conv()->axes, is_plain)) return false;
+  const Conv p = as_transposed(problem);
   return p.groups == 1 && p.flops() > 0 && result_size(p) <= kMaxIndex &&
          double(p.c) * double(p.terms()) / double(p.k) <= kMaxSize &&
          std::ranges::all_of(p.axes, [](const WindowAxis& a) { return a.reach() == a.window; });
@@ -131,16 +156,20 @@ class Rewrite final : public OnePartRewrite {
 
  private:
   Refusal refuse(const Problem& p) const override {
-    if (!is_legal(p)) return "takes kind=dgrad with one group and no dilation";
-    if (is_integer(p.dtype) && p.conv()->k > longest_s32_sum(p.dtype))
-      return fmt::format("keeps sums in s32, which k={} could overflow", p.conv()->k);
-    if (!sums_of(p)) return "needs y's pixels, and a filter's taps and channels, evenly spaced";
+    if (!is_legal(p))
+      return "takes one group without dilation: dgrad, or fprop at stride 1 with no upsampling, and less padding than "
+             "window";
+    if (const i64 channels = as_transposed(p).k; is_integer(p.dtype) && channels > longest_s32_sum(p.dtype))
+      return fmt::format("keeps sums in s32, which {} channels could overflow", channels);
+    if (!sums_of(p)) return "needs the input's pixels, and a filter's taps and channels, evenly spaced";
     return std::nullopt;
   }
 
   bool suits(const Problem& p) const override {
-    constexpr i64 kFewChannels = 32;
-    return p.conv()->c < kFewChannels && p.terms() > p.conv()->k;
+    constexpr i64 kFewChannels = 32, kFewFilters = 8;
+    const Conv& conv = *p.conv();
+    return conv.taps() > 1 &&
+           (conv.kind == Kind::dgrad ? conv.c < kFewChannels : conv.k <= kFewFilters && conv.c > kFewFilters);
   }
 
   Rewritten rewrite(const Problem& p, const Target& target) const override {

@@ -111,6 +111,20 @@ TEST_P(UnusualLayers, WarpsGatherRowsThatTmaCannotRead) {
   }
 }
 
+TEST_P(UnusualLayers, APointwiseFilterGradientInNchwSumsPlaneByPlane) {
+  const std::string layer = "conv f16 n=3 c=72 k=40 r=1 s=1 kind=wgrad layout=nchw beta=1";
+  expect_right(layer + " h=12 w=14", "hopper:load=matrix,tile=64x32x64,cluster=2x1,split=1");
+  expect_right(layer + " h=12 w=14", "hopper:load=matrix,tile=128x48x64,split=5");
+  expect_right(layer + " h=14 w=14", "hopper:gather=1,tile=64x64x64,split=3");
+  expect_right(layer + " h=6 w=4 strides_x=1728x1x288x72", "hopper:load=matrix,tile=64x64x32");
+}
+
+TEST_P(UnusualLayers, AHeadOfFewFiltersMultipliesByEveryTapFirst) {
+  expect_right("conv f16 n=2 c=24 d=3 h=7 w=9 k=1 t=3 r=3 s=3 pad=1 epilogue=bias+relu", "col2im=1");
+  expect_right("conv bf16 n=2 c=40 h=9 w=11 k=3 r=3 s=4 pad=0:2x3:1 mode=flip epilogue=residual", "col2im=1");
+  expect_right("conv s8 n=2 c=32 h=9 w=8 k=1 r=2 s=3 layout=nchw", "col2im=1");
+}
+
 TEST_P(UnusualLayers, AnEpilogueLeavesOutFragmentsPastTheResult) {
   if (!has_family("hopper")) GTEST_SKIP() << "not a Hopper GPU";
   for (const int filters : {72, 90, 112})

@@ -381,6 +381,7 @@ Refusal search_gathering(const Request& request, const ImplicitGemm& seen, std::
   const std::optional<ImplicitGemm> gemm = with_gathering(seen, request.pin.has("gather"));
   if (!gemm || request.pin.get("gather", 1) != 1)
     return "gather is 1, for an operand whose rows are multiples of 4 bytes, without tf32, swap, scales or groups";
+  if (Refusal refusal = refuse_planes(*gemm)) return refusal;
   const Packing packing = pack_for(*gemm, Load::matrix, false);
   std::vector<Option> options;
   if (Refusal refusal = Search(request, packing.gemm(), options).run(Load::matrix, Config().panel, std::nullopt))
@@ -406,6 +407,7 @@ Refusal search_loader(const Request& request, const ImplicitGemm& gemm, Load loa
   if (request.pin.has("gather")) return search_gathering(request, seen, all);
   // A name without the knob must not come to mean a kernel with it.
   const bool gathers = load == Load::matrix && !request.pin.has("tile") && !search_gathering(request, seen, all);
+  if (Refusal refusal = refuse_planes(seen)) return gathers ? std::nullopt : refusal;
   Packing packing = pack_for(seen, load, true);
   std::vector<Option> options;
   Refusal unmet = Search(request, packing.gemm(), options).run(load, Config().panel, std::nullopt);

@@ -42,7 +42,7 @@ struct StreamK {
 
 /// Whether the sum runs along one plain axis of B, rather than over a filter's taps and channels.
 constexpr bool has_plain_sum(Load load) { return load == Load::matrix || load == Load::wgrad; }
-/// The terms between one tap and the next.
+/// The terms between one tap, or plane, and the next.
 i64 channels_of(const ImplicitGemm& gemm, Load load);
 
 /// A filter's taps, as some of a stack of evenly spaced planes. A phase's skip those of the other phases.
@@ -67,6 +67,8 @@ ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm);
 /// there are none, it marks the first that they can. Gives nothing if none is marked.
 std::optional<ImplicitGemm> with_gathering(ImplicitGemm gemm, bool insists);
 GatheredMatrix gathered_matrix(const ImplicitGemm& gemm, const GemmOperand& factor);
+/// Why the matrix loader cannot read such planes where they lie. They are never packed.
+Refusal refuse_planes(const ImplicitGemm& gemm);
 /// Packs those factors that TMA cannot read where they lie.
 /// With `may_upsample`, the halo loader repeats the image's pixels itself if it can.
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample);

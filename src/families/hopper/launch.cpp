@@ -27,7 +27,7 @@ i64 places(const ImplicitGemm& gemm, const Config& config, int axis) {
 Params params_of(const ImplicitGemm& gemm, const Option& option) {
   const Config& config = option.config;
   const Tiling tiling(gemm, config);
-  const i64 taps = gemm.k / channels_of(gemm, config.load);
+  const i64 taps = config.k_in_planes ? tiling.steps / gemm.k_planes : gemm.k / channels_of(gemm, config.load);
   const TapPlanes planes(gemm);
   Params p{.order = TileOrder::of(tiling.clusters_m, tiling.clusters_n, tiling.matrices, tiling.steps, option.slices,
                                   option.swizzle),
@@ -100,13 +100,13 @@ std::string spell_fields(const Config& c) {
       "    .chain = {},\n    .product = {},\n"
       "    .grouped_conv = {}, .direct = {{{}, {}, {}}}, .grouped_launch = {}, .unbatched_maps = {}, "
       ".patches = {}, .moments = {}, .measure = {}, .panel = {}, .stream_k = {}, .trims = {},\n"
-      "    .gathering = {{{}, {}}}, .spare_fragments = {}",
+      "    .gathering = {{{}, {}}}, .k_in_planes = {}, .spare_fragments = {}",
       loader, spell(c.input), c.tile_m, c.tile_n, c.tile_k, c.warps, c.consumer_groups, c.cluster_m, c.cluster_n,
       c.stages, c.staging, c.widest_box, c.resident, c.a_along_m, c.b_along_n, c.axes, c.patch_w, c.window_h,
       c.window_w, c.dilation_h, c.dilation_w, c.upsampling.d, c.upsampling.h, c.upsampling.w, c.upsampling.lead,
       spell(c.chain), spell_product(c.product), c.grouped_conv, c.direct.vector, c.direct.along_rows, c.direct.flat,
       c.grouped_launch, c.unbatched_maps, c.patches, c.moments, spell(c.measure), c.panel, c.stream_k, c.trims,
-      c.gathering.a, c.gathering.b, c.spare_fragments);
+      c.gathering.a, c.gathering.b, c.k_in_planes, c.spare_fragments);
 }
 
 KernelText text_of(const Config& c) {
@@ -191,7 +191,9 @@ void append_arguments(Pass& pass, const Pass& more) {
   for (const Pass::Map& map : more.maps) pass.maps.push_back({start + map.offset, map.slot, map.spec});
 }
 
-i64 channels_of(const ImplicitGemm& gemm, Load load) { return has_plain_sum(load) ? gemm.k : gemm.a.depth.extents[3]; }
+i64 channels_of(const ImplicitGemm& gemm, Load load) {
+  return has_plain_sum(load) ? gemm.k / gemm.k_planes : gemm.a.depth.extents[3];
+}
 
 Tiling::Tiling(const ImplicitGemm& gemm, const Config& config) {
   i64 tiles_m = ceil_div<i64>(gemm.m, config.tile_m);

@@ -23,6 +23,8 @@ Dim flat(const Coordinates& coordinates) { return {coordinates.size(), coordinat
 
 Stack matrix_stack(const ImplicitGemm& gemm, const GemmOperand& factor) {
   const Type type = gemm.type_of(factor);
+  if (const auto& [extents, strides] = factor.depth; gemm.k_planes > 1)
+    return {flat(factor.outer), {extents[3], strides[3]}, {extents[0], strides[0]}, bytes_of(type)};
   return {flat(factor.outer),
           {factor.depth.size() / packing_of(type), flat(factor.depth).stride},
           {factor.batch_stride == 0 ? 1 : gemm.batch, factor.batch_stride},
@@ -178,10 +180,29 @@ Refusal refuse_image(const ImplicitGemm& gemm, Load load) {
 Refusal refuse_matrix(const ImplicitGemm& gemm) {
   for (const GemmOperand* factor : {&gemm.a, &gemm.b}) {
     if (gemm.checked_axes > 0 || factor->offset != 0 || !factor->outer.single_stride() ||
-        !factor->depth.single_stride())
+        (gemm.k_planes == 1 && !factor->depth.single_stride()))
       return "only a 1x1 convolution without stride or padding, on evenly spaced pixels, is a plain matrix product";
   }
   return std::nullopt;
+}
+
+Coordinates one_image(Coordinates pixels) {
+  pixels.extents[0] = 1;
+  return pixels;
+}
+
+/// In NCHW, a 1x1 filter's gradient is the sum of one plain product for each image.
+ImplicitGemm with_images_as_planes(const ImplicitGemm& gemm) {
+  if (!gemm.is_conv || gemm.pixels_are_rows || gemm.batch > 1 || !refuse_matrix(gemm)) return gemm;
+  ImplicitGemm planes = gemm;
+  planes.k_planes = gemm.pixels().extents[0];
+  for (GemmOperand* factor : {&planes.a, &planes.b}) {
+    const std::optional<i64> stride = one_image(factor->depth).single_stride();
+    if (!stride) return gemm;
+    factor->depth = {{planes.k_planes, 1, 1, gemm.k / planes.k_planes}, {factor->depth.strides[0], 0, 0, *stride}};
+  }
+  // The loader counts whole k-blocks in 32 bits.
+  return gemm.k + 128 * planes.k_planes > kMaxIndex ? gemm : planes;
 }
 
 Refusal refuse_wgrad(const ImplicitGemm& gemm) {
@@ -220,7 +241,6 @@ std::optional<ImplicitGemm> filters_as_rows(const ImplicitGemm& gemm) {
   const EpilogueTensor& out = gemm.tensors[0];
   if (!gemm.is_conv || !gemm.pixels_are_rows || gemm.batch > 1 || out.rows.nearest_stride() >= out.column_stride)
     return std::nullopt;
-  const auto one_image = [](Coordinates pixels) { return pixels.extents[0] = 1, pixels; };
   ImplicitGemm swapped = gemm;
   swapped.a = gemm.b, swapped.a.batch_stride = 0;
   swapped.b = {gemm.a.ref, gemm.a.offset, gemm.image_stride, one_image(gemm.a.outer), gemm.a.depth};
@@ -242,7 +262,8 @@ bool has_whole_groups(const ImplicitGemm& gemm) {
 
 ImplicitGemm seen_by(Load load, const ImplicitGemm& gemm) {
   if (load == Load::wgrad) return gemm;
-  if (load == Load::matrix) return with_broadcasts_as_vectors(filters_as_rows(gemm).value_or(gemm), true);
+  if (load == Load::matrix)
+    return with_broadcasts_as_vectors(filters_as_rows(gemm).value_or(with_images_as_planes(gemm)), true);
   if (!has_whole_groups(gemm)) return with_broadcasts_as_vectors(with_images_as_depth(gemm), load != Load::halo);
   ImplicitGemm wide = gemm;
   wide.groups = std::exchange(wide.batch, 1);
@@ -271,9 +292,16 @@ std::optional<ImplicitGemm> with_gathering(ImplicitGemm gemm, bool insists) {
 GatheredMatrix gathered_matrix(const ImplicitGemm& gemm, const GemmOperand& factor) {
   const Dims dims = matrix_stack(gemm, factor).dims();
   return {.pitch = dims[1].stride,
-          .batch_stride = factor.batch_stride,
+          .plane_stride = dims[2].stride,
           .lines = int(dims[1].extent),
           .length = int(dims[0].extent)};
+}
+
+Refusal refuse_planes(const ImplicitGemm& gemm) {
+  for (const GemmOperand* factor : {&gemm.a, &gemm.b})
+    if (gemm.k_planes > 1 && factor->gathered_bytes == 0 && !is_readable(gemm, matrix_stack(gemm, *factor)))
+      return "a sum over several images needs planes of a multiple of 16 bytes, or of 4 with gather=1";
+  return std::nullopt;
 }
 
 Packing pack_for(const ImplicitGemm& gemm, Load load, bool may_upsample) {
@@ -327,6 +355,7 @@ Config config_for(const ImplicitGemm& gemm, Load load) {
   Config config{
       .load = load, .input = gemm.input, .chain = gemm.chain, .grouped_conv = gemm.groups > 1 && load != Load::wgrad};
   config.product = product_of(gemm);
+  config.k_in_planes = gemm.k_planes > 1;
   config.gathering = {gemm.a.gathered_bytes, gemm.b.gathered_bytes};
   config.a_along_m = load == Load::wgrad || (load == Load::matrix && matrix_stack(gemm, gemm.a).along_outer());
   config.b_along_n = b_stack(gemm, load).along_outer();
