@@ -8,32 +8,33 @@
 
 namespace ws::hopper {
 
-/// A lane's share of one operand's tile. A line runs along the contiguous axis, and the warps take groups of lines in
-/// turn. The stage gets what TMA would have put there.
+/// A warp's share of one operand's k-block: some of its lines, which run along the contiguous axis. The stage gets what
+/// TMA would have put there.
 template <const Config& C, Map Operand>
-class LaneCopies {
+class WarpCopy {
  public:
-  WS_DEVICE LaneCopies(const TensorMap* maps, int first)
-      : matrix_(reinterpret_cast<const GatheredMatrix&>(maps[Operand])), first_(first) {}
-
-  WS_DEVICE void start(u32 stage, KPosition at, int warp) const {
-    const Address plane = matrix_.address + at.plane * matrix_.plane_stride;
+  WS_DEVICE static void start(const TensorMap* maps, u32 stage, int first, KPosition at, int warp) {
+    const auto& matrix = reinterpret_cast<const GatheredMatrix&>(maps[Operand]);
     const int lane = ptx::thread_index() % 32, own_line = lane / kLanes, own_byte = lane % kLanes * kBytes;
-    const int line = (kAlongK ? first_ : at.k) + own_line, element = (kAlongK ? at.k : first_) + own_byte / kElement;
-    const int lines_left = matrix_.lines - line, elements_left = matrix_.length - element;
+    const int begin = warp * kWarpLines, end = smaller(begin + kWarpLines, kLines);
+    const int line = (kAlongK ? first : at.k) + begin + own_line,
+              element = (kAlongK ? at.k : first) + own_byte / kElement;
+    const int elements_left = matrix.length - element;
+    int lines_left = matrix.lines - line;
+    Address from = matrix.address + at.plane * matrix.plane_stride + line * matrix.pitch + i64(element) * kElement;
     const u32 corner = stage + (kIsA ? 0 : kLayout.a_bytes);
     WS_NO_UNROLL
-    for (int group = warp * kGroupLines; group < kLines; group += kGatheringWarps * kGroupLines) {
-      Address from = plane + (i64(line) + group) * matrix_.pitch + i64(element) * kElement;
+    for (u32 group = corner + begin * kRowBytes; group < corner + end * kRowBytes; group += kGroupLines * kRowBytes) {
       WS_UNROLL
       for (int turn = 0; turn < kGroupLines; turn += kTurnLines) {
-        const u32 to = corner + group * kRowBytes + swizzled((turn + own_line) * kRowBytes + own_byte, kRowBytes);
+        const u32 to = group + swizzled((turn + own_line) * kRowBytes + own_byte, kRowBytes);
         WS_UNROLL
         for (int panel = 0; panel < kPanels; ++panel)
           ptx::cp_async<kBytes>(to + panel * kLines * kRowBytes, from + panel * kRowBytes,
-                                group + turn < lines_left && panel * kRowBytes / kElement < elements_left);
-        from += kTurnLines * matrix_.pitch;
+                                turn < lines_left && panel * kRowBytes / kElement < elements_left);
+        from += kTurnLines * matrix.pitch;
       }
+      lines_left -= kGroupLines;
     }
   }
 
@@ -45,10 +46,8 @@ class LaneCopies {
   static constexpr int kLines = kAlongK ? kExtent : C.tile_k, kPanels = kAlongK ? 1 : kExtent * kElement / kRowBytes;
   static constexpr int kLanes = kRowBytes / kBytes, kTurnLines = 32 / kLanes;
   /// The swizzle repeats after 8 lines. Several copies in a group spare the loop's own instructions.
-  static constexpr int kGroupLines = smaller(larger(8, (kPanels == 1 ? 4 : 1) * kTurnLines), kLines & -kLines);
-
-  const GatheredMatrix& matrix_;
-  const int first_;
+  static constexpr int kGroupLines = smaller(larger(8, 4 * kTurnLines), kLines & -kLines);
+  static constexpr int kWarpLines = round_up(ceil_div(kLines, kGatheringWarps), kGroupLines);
 };
 
 template <const Config& C>
@@ -71,10 +70,10 @@ class GatheringLoader : public MatrixLoader<C> {
       for (int k_block = 0; k_block < tile.k_blocks; ++k_block) {
         const u32 barrier = pipeline.acquire(), stage = shared + pipeline.slot() * kLayout.stage_bytes;
         if constexpr (C.gathering.a > 0) {
-          if (!held.a) LaneCopies<C, kMapA>(maps, MatrixLoader<C>::first_row(tile)).start(stage, a.a_position(), warp);
+          if (!held.a) WarpCopy<C, kMapA>::start(maps, stage, MatrixLoader<C>::first_row(tile), a.a_position(), warp);
         }
         if constexpr (C.gathering.b > 0) {
-          if (!held.b) LaneCopies<C, kMapB>(maps, tile.column).start(stage, a.k_position(), warp);
+          if (!held.b) WarpCopy<C, kMapB>::start(maps, stage, tile.column, a.k_position(), warp);
         }
         ptx::cp_async_arrive(barrier);
         pipeline.advance();

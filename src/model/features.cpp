@@ -200,10 +200,9 @@ void describe_candidate(const Basis& b, const Candidate& candidate, const Sink& 
   add("log_fetch_share", log_of(turns * own * stage_bytes / 64 / clocks));
   add("log_l2_share", log_of(share * own * fetched / 48 / clocks));
   add("log_store_share", log_of(turns * tile_m * tile_n / 32 / clocks));
-  // TMA is slow to fill in the rows past an edge, as it did for all but a lone tile of A in the measurements in
-  // models/. Only a grouped launch asks it to now, so these can be 0 for the others once those are collected again.
+  // TMA is slow to fill in the rows past an edge, which only a grouped launch asks of it.
   const auto past_edge = [&](double size, double tiles, double tile, double sharers) {
-    return is_hopper && load != 2 ? std::min(tiles * tile - size, tile / sharers) : 0;
+    return kernel.has("abreast") && load != 2 ? std::min(tiles * tile - size, tile / sharers) : 0;
   };
   const double past_m = cover.down > 1 ? past_edge(cover.m, cover.down, tile_m, field("cluster", 1)) : 0,
                past_n = past_edge(cover.n, cover.across, tile_n, field("cluster"));

@@ -150,13 +150,13 @@ class Search {
     return best;
   }
 
-  /// A vector for each image, or moments, would spill from the fewer registers that twelve warps have. So would
-  /// a group's bounds beside the most sums that fp8 may hold.
+  /// A vector for each image, moments or gathering would spill from the fewer registers that twelve warps have. So
+  /// would a group's bounds beside the most sums that fp8 may hold.
   bool is_cramped(const Config& c) const {
     if (c.product.group_axis != GroupAxis::none && accumulator_registers(c) > 160) return true;
     const auto per_image = [](const EpilogueTensor& tensor) { return tensor.per == Per::image; };
     return c.warps == 12 && accumulator_registers(c) > 64 &&
-           (c.moments || std::ranges::any_of(gemm_.tensors, per_image));
+           (c.moments || c.gathering.any() || std::ranges::any_of(gemm_.tensors, per_image));
   }
 
   void try_tile(Config config) {

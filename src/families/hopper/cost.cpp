@@ -93,6 +93,8 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
                                                          (straddles_sectors(gemm.b) ? b_bytes / c.cluster_m : 0);
   const double copies = (c.gathering.a > 0 ? layout.a_bytes / (32.0 * c.gathering.a) : 0) +
                         (c.gathering.b > 0 ? b_bytes / (32.0 * c.gathering.b) : 0);
+  // A narrow copy passes through L1, whose port wgmma needs for its operands.
+  multiply += copies * fit["hopper.copy_conflict_clocks"];
   const double requests =
       option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes, b_bytes) : 0;
   // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
@@ -106,6 +108,11 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
 
   double per_sum = 2 + bytes_of(c.chain.out);
   if (!option.two_passes) per_sum += gemm.epilogue_cost;
+  const double sums = c.tile_m * (c.tile_n - 16.0 * c.spare_fragments);
+  // A costly activation keeps the arithmetic units busy, so two warpgroups cannot overlap theirs.
+  const double activation =
+      option.two_passes ? 0
+                        : sums * std::max(gemm.epilogue_cost - 4, 0) / fit["hopper.activation_instructions_per_clock"];
   const double rounds = double(layout.boxes) / c.staging;
   // Not fitted: counts of the accesses of a direct store, and the latency of each batch of loads.
   const double accesses = c.direct.vector == 0 ? 0 : layout.boxes * layout.box_columns / (2.0 * c.direct.vector);
@@ -114,14 +121,14 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   // Nor this: the instructions that measure a box.
   const double moments = c.moments ? 15.0 * int(c.measure) * c.warps * layout.boxes : 0;
   const double epilogue =
-      direct + moments + fit["hopper.box_clocks"] * layout.boxes +
-      c.tile_m * (c.tile_n - 16 * c.spare_fragments) * per_sum / fit["hopper.epilogue_instructions_per_clock"] +
+      direct + moments + fit["hopper.box_clocks"] * layout.boxes + activation +
+      sums * per_sum / fit["hopper.epilogue_instructions_per_clock"] +
       (rounds - 1) * (layout.inputs > 0 ? fit["hopper.fetching_round_clocks"] : fit["hopper.round_clocks"]);
 
   const bool overlaps = c.consumer_groups * c.resident > 1;
-  const double tile =
-      overlaps ? std::max(main_loop + fit["hopper.unhidden_epilogue_share"] * epilogue, (main_loop + epilogue) / 2)
-               : main_loop + epilogue;
+  const double tile = overlaps ? std::max(main_loop + fit["hopper.unhidden_epilogue_share"] * epilogue,
+                                          (main_loop + epilogue + activation) / 2)
+                               : main_loop + epilogue;
   const double start = (c.cluster_m * c.cluster_n * c.product.cluster_k > 1 ? fit["hopper.cluster_start_clocks"] : 0) +
                        (c.resident > 1 ? fit["hopper.resident_start_clocks"] : 0);
   const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
