@@ -7,7 +7,7 @@ from figures import LAYERS, read
 
 
 def main() -> None:
-    rows = [row for row in read(LAYERS) if "vendor_us" in row]
+    rows = [row for row in read(LAYERS) if "vendor_us" in row and row["workload"] != "drawn"]
     speedups: dict[str, list[float]] = {}
     for row in rows:
         card = row["device"].split()[1]

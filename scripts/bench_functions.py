@@ -1,19 +1,21 @@
-"""Races warpsmith's quantised and grouped products with PyTorch's, on a Hopper GPU.
+"""Races warpsmith's functions with PyTorch's on a Hopper GPU: quantised and grouped products, and pooling.
 
-    python scripts/bench_products.py [rows] [blocks] [int4] [grouped]
-
-Run `warpsmith tune workloads/quantised.csv workloads/experts.csv` first for tuned times. Calls are replayed from CUDA
-graphs in shuffled turns, over enough copies of the weights that none stays in L2. int4 races bf16.
+It prints one JSON object for each case. Calls are replayed from CUDA graphs in shuffled turns, over enough copies of
+the largest operand that none stays in L2. int4 races bf16.
 """
 
 import argparse
+import csv
 import functools
+import json
 import random
 import statistics
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import warpsmith
@@ -25,13 +27,18 @@ EXPERTS = [
     *((8, rows, 14336, 4096) for rows in (32, 8192)),
 ]
 FP8, ROTATED_BYTES, WINDOW_US, ROUNDS = torch.float8_e4m3fn, 120 << 20, 2000, 7
+MOST_COPIES = 48
+WORKLOADS = Path(__file__).parents[1] / "workloads"
+
+Calls = list[Callable[[], Tensor]]
+"""One for each copy of the operands."""
 
 
 class Case(NamedTuple):
-    name: str
-    ours: list[Callable[[], Tensor]]
-    """A call for each copy of the weights."""
-    theirs: list[Callable[[], Tensor]]
+    about: dict[str, Any]
+    ours: Calls
+    theirs: list[Calls]
+    """One for each of PyTorch's routes, of which the fastest counts."""
 
 
 def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
@@ -43,7 +50,7 @@ def scales(*shape: int) -> Tensor:
 
 
 def copies(size: int) -> range:
-    return range(-(-ROTATED_BYTES // size))
+    return range(min(-(-ROTATED_BYTES // size), MOST_COPIES))
 
 
 def scaled(blocks: bool) -> Iterator[Case]:
@@ -53,18 +60,18 @@ def scaled(blocks: bool) -> Iterator[Case]:
         calls = [(x, normal(n, k, dtype=FP8).t(), *own) for _ in copies(n * k)]
         ours = [functools.partial(warpsmith.scaled_matmul, *call) for call in calls]
         theirs = [functools.partial(torch._scaled_mm, *call, out_dtype=torch.bfloat16) for call in calls]
-        yield Case(f"m={m} n={n} k={k}", [*ours], [*theirs])
+        yield Case({"m": m, "n": n, "k": k}, [*ours], [[*theirs]])
 
 
 def int4() -> Iterator[Case]:
     for m, n, k in SHAPES:
-        x, case = normal(m, k), Case(f"m={m} n={n} k={k}", [], [])
+        x, case = normal(m, k), Case({"m": m, "n": n, "k": k}, [], [[]])
         for _ in copies(n * k // 2):
             values = torch.randint(256, (n, k // 2), device="cuda", dtype=torch.uint8)
             pairs = torch.stack([scales(k // 128, n) / 4, torch.randint(6, 10, (k // 128, n), device="cuda")], -1)
             weights = warpsmith.QuantisedWeights(values, pairs.bfloat16(), bits=4)
             case.ours.append(functools.partial(warpsmith.quantised_linear, x, weights))
-            case.theirs.append(functools.partial(torch.matmul, x, normal(n, k).t()))
+            case.theirs[0].append(functools.partial(torch.matmul, x, normal(n, k).t()))
         yield case
 
 
@@ -73,7 +80,38 @@ def grouped() -> Iterator[Case]:
         counts = torch.multinomial(torch.rand(groups) + 0.5, m, True).bincount(minlength=groups)
         call = normal(m, k), normal(groups, n, k).mT, counts.cumsum(0).int().cuda()
         ours, theirs = functools.partial(warpsmith.grouped_matmul, *call), functools.partial(torch._grouped_mm, *call)
-        yield Case(f"groups={groups} m={m} n={n} k={k}", [ours], [theirs])
+        yield Case({"groups": groups, "m": m, "n": n, "k": k}, [ours], [[theirs]])
+
+
+def pool(row: dict[str, str]) -> Case:
+    def cells(*keys: str) -> list[int]:
+        return [int(row[key]) for key in keys if row[key]]
+
+    sizes, window = cells("d", "h", "w"), cells("t", "r", "s")
+    stride, padding = ([int(x) for x in (row[key].split("x") * 3)[: len(sizes)]] for key in ("stride", "pad"))
+    is_max = row["op"] == "maxpool"
+    ours: Callable[..., Tensor] = warpsmith.max_pool if is_max else warpsmith.avg_pool
+    windows = {"kernel_size": window, "stride": stride, "padding": padding}
+    routes: list[Callable[[Tensor], Tensor]] = [
+        functools.partial(getattr(F, f"{row['op'][:3]}_pool{len(sizes)}d"), **windows)
+    ]
+    if window == sizes:
+        routes.append(
+            functools.partial(torch.amax if is_max else torch.mean, dim=(2, 3, 4)[: len(sizes)], keepdim=True)
+        )
+    x = normal(*cells("n", "c"), *sizes, dtype=torch.float16)
+    planar = [x.clone() for _ in copies(x.nbytes)]
+    last = [each.movedim(1, -1).contiguous().movedim(-1, 1) for each in planar]
+    theirs: list[Calls] = [
+        [functools.partial(route, x) for x in images] for route in routes for images in (last, planar)
+    ]
+    return Case({"name": row["name"]}, [functools.partial(ours, x, **windows) for x in last], theirs)
+
+
+def pooling() -> Iterator[Case]:
+    for name in ("cliffs.csv", "pool.csv"):
+        rows = csv.DictReader((WORKLOADS / name).read_text().splitlines())
+        yield from (pool(row) for row in rows if row["op"].endswith("pool"))
 
 
 def replay_us(graph: torch.cuda.CUDAGraph) -> float:
@@ -86,7 +124,7 @@ def replay_us(graph: torch.cuda.CUDAGraph) -> float:
     return 1e3 * start.elapsed_time(stop)
 
 
-def capture(calls: list[Callable[[], Tensor]], launches: int) -> torch.cuda.CUDAGraph:
+def capture(calls: Calls, launches: int) -> torch.cuda.CUDAGraph:
     graph, results = torch.cuda.CUDAGraph(), {}
     graph.capture_begin()
     for launch in range(launches):
@@ -98,18 +136,24 @@ def capture(calls: list[Callable[[], Tensor]], launches: int) -> torch.cuda.CUDA
 def race(case: Case) -> list[float]:
     """The median time of a call on each side."""
     sides = []
-    for calls in (case.ours, case.theirs):
+    for calls in (case.ours, *case.theirs):
         calls[0]()
         launches = max(len(calls), 3, min(96, int(WINDOW_US / replay_us(capture(calls, 1)))))
         sides.append((capture(calls, launches), launches))
-    samples: list[list[float]] = [[], []]
+    samples: list[list[float]] = [[] for _ in sides]
     for _ in range(ROUNDS):
-        for side in random.sample(range(2), 2):
+        for side in random.sample(range(len(sides)), len(sides)):
             samples[side].append(replay_us(sides[side][0]) / sides[side][1])
     return list(map(statistics.median, samples))
 
 
-KINDS = {"rows": lambda: scaled(False), "blocks": lambda: scaled(True), "int4": int4, "grouped": grouped}
+KINDS = {
+    "rows": lambda: scaled(False),
+    "blocks": lambda: scaled(True),
+    "int4": int4,
+    "grouped": grouped,
+    "pooling": pooling,
+}
 
 
 def main() -> None:
@@ -118,17 +162,14 @@ def main() -> None:
     kinds = parser.parse_args().kinds or KINDS
     torch.manual_seed(0)
     torch.cuda.set_stream(torch.cuda.Stream())
-    print(f"{torch.cuda.get_device_name()}: µs for warpsmith and PyTorch, and the speed-up")
     for kind in kinds:
-        ratios = []
         for case in KINDS[kind]():
             if kind != "int4":
-                ours, theirs = case.ours[0]().float(), case.theirs[0]().float()
-                assert (ours - theirs).norm() <= 0.01 * theirs.norm(), f"the results differ for {case.name}"
-            us, their_us = race(case)
-            ratios.append(their_us / us)
-            print(f"{kind:8}{case.name:36}{us:8.1f}{their_us:8.1f}{ratios[-1]:6.2f}", flush=True)
-        print(f"{kind}: geometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}", flush=True)
+                ours, theirs = case.ours[0]().float(), case.theirs[0][0]().float()
+                assert (ours - theirs).norm() <= 0.01 * theirs.norm(), f"the results differ for {case.about}"
+            us, *their_us = race(case)
+            row = {"measure": kind, **case.about, "device": torch.cuda.get_device_name(), "us": us}
+            print(json.dumps(row | {"torch_us": min(their_us)}), flush=True)
 
 
 if __name__ == "__main__":
