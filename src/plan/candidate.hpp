@@ -34,9 +34,24 @@ struct Extents {
   double height = 0, width = 0;  ///< of the images among the m rows, if patches cut those
 };
 
+/// The microseconds that each limit alone would hold the main kernel to, where its family works that out. A model
+/// learns how they overlap.
+struct Limits {
+  double multiplies = 0, issue = 0, latency = 0, memory = 0;
+  double l2 = 0, fetch = 0;  ///< the bytes of operands, at L2's rate and at a multiprocessor's
+  double requests = 0;       ///< of TMA, for each line that a box touches
+  double small_l1 = 0;       ///< loads that wait in what little L1 shared memory leaves
+  double epilogue = 0, direct_store = 0, activation = 0;
+  double all = 0;  ///< of the multiprocessors together, so without memory, the launch and other passes
+};
+
 struct Estimate {
   double us = 0;  ///< the analytic cost, until a model corrects it
   Extents extents;
+  Limits limits;
+
+  /// With other passes beside it.
+  Estimate plus(double more_us) const { return {us + more_us, extents, limits}; }
 };
 
 struct Candidate {

@@ -50,7 +50,7 @@ class Rewrite final : public Strategy {
     std::erase_if(proposal.candidates, [](const Candidate& candidate) { return candidate.knobs.has("winograd"); });
     const auto shared = std::make_shared<const Request>(request);
     for (Candidate& part : proposal.candidates)
-      part = {this, shared, part.knobs, {part.estimate.us + norm.estimate.us, part.estimate.extents}, {}, {norm, part}};
+      part = {this, shared, part.knobs, part.estimate.plus(norm.estimate.us), {}, {norm, part}};
     return proposal;
   }
 };

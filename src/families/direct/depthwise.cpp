@@ -50,11 +50,18 @@ double estimate_us(const ImplicitGemm& gemm, const Config& c, const Target& targ
   const Costs& fit = costs_for(target);
   const Tiling tiling(gemm, c, target);
   const double rows = double(tiling.taps) / c.window, vector = c.vector;
-  const double instructions = rows * (20 + double(inputs_of(c)) * (5 + vector) + c.window * (2 + c.pixels * vector)) +
-                              c.pixels * (20 + vector * (2 + c.result.chain.size)) + fit["depthwise.run_instructions"];
+  const double widening = bytes_of(c.input) == 1 ? fit["depthwise.byte_instructions"] : 1;
+  const double per_input = fit["depthwise.input_instructions"] + widening * vector,
+               per_tap = vector * (fit["depthwise.weight_instructions"] + c.pixels),
+               per_output = 20 + vector * (1 + c.result.chain.size) * widening +
+                            fit["depthwise.store_instructions"] * vector / c.result.vector;
+  const double instructions = rows * (20 + double(inputs_of(c)) * per_input + c.window * per_tap) +
+                              c.pixels * per_output + fit["depthwise.run_instructions"];
+  // Before its first run, a block loads its filters one value to a thread.
+  const double filters = fit["depthwise.filter_clocks"] * double(tiling.taps * tiling.lanes) * vector / kThreads;
   const auto blocks = double(ceil_div<i64>(tiling.blocks, target.multiprocessors));
   const double resident = std::min(blocks, std::floor(512.0 / double(registers(c))));
-  const double clocks =
+  const double clocks = filters +
       blocks * std::max(instructions,
                         (instructions + fit["depthwise.latency_clocks"] * (rows / rows_at_once(c) + 1)) / resident);
   return fit["depthwise.launch_us"] +

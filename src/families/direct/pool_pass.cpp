@@ -127,7 +127,9 @@ double PoolPass::estimate_us(const Target& target) const {
   const Costs& fit = costs_for(target);
   const double waves = double(owners() * config_.sharers * slices_) / (1024.0 * target.multiprocessors);
   const auto loads = double(ceil_div(cells_, config_.sharers * slices_));
-  const double merging = config_.sharers > 32 ? 15.0 * config_.vector : 0;
+  // Within a warp by shuffles, and then through shared memory.
+  const double merging = config_.vector * (fit["pool.shuffle_instructions"] * std::log2(std::min(config_.sharers, 32)) +
+                                           (config_.sharers > 32 ? 15 : 0));
   // A few blocks that share large windows are held back by their multiprocessors' own rate.
   const double fetching = config_.sharers >= 32 ? loads * kThreads * config_.vector * config_.run *
                                                       bytes_of(config_.input) / fit["pool.block_bytes_per_clock"]

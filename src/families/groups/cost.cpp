@@ -54,7 +54,10 @@ double tma_us(const ImplicitGemm& gemm, const Config& c, const Tiling& tiling, c
                        (tiling.stages == 1 && tiling.turns > 1 ? fit["groups_tma.one_stage_clocks"] : 0);
   const auto blocks = double(tiling.patches_at_once * tiling.tiles_n),
              resident = std::ceil(blocks / target.multiprocessors);
-  const double working = 1e-3 * double(tiling.turns) * std::hypot(resident * busy, alone) / target.clock_ghz;
+  // TMA takes as long over a narrow pixel as over a wide one.
+  const double requests = resident * (inputs + boxes * outputs) * fit["groups_tma.request_clocks"];
+  const double working =
+      1e-3 * double(tiling.turns) * std::max(std::hypot(resident * busy, alone), requests) / target.clock_ghz;
   const double waste = c.tile_n >= gemm.n || c.tile_n % 32 == 0 ? 1 : 1 + fit["groups_tma.wasted_channels"] / c.tile_n;
   const double moving = 1e-3 * fit["groups_tma.memory_factor"] * waste * gemm.bytes / target.sustained_gbps();
   // Part of the first loads and the last stores overlaps nothing.

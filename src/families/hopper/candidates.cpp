@@ -318,20 +318,20 @@ class Search {
 
   /// Loads of under 16 bytes wait in L1, which has only what shared memory leaves.
   void try_sparing_l1(Option option) {
-    constexpr int kSharedBytes = 163 << 10, kLeastStages = 3;
+    constexpr int kLeastStages = 3;
     Config& c = option.config;
     const Layout layout(c);
     const auto is_narrow = [](int bytes) { return bytes > 0 && bytes < 16; };
     const bool loads_through_l1 = is_narrow(c.gathering.a) || is_narrow(c.gathering.b) ||
                                   (layout.inputs > 0 && is_narrow(c.direct.vector * bytes_of(c.chain.out)));
-    if (!loads_through_l1 || layout.total <= kSharedBytes) return;
-    c.stages -= ceil_div(layout.total - kSharedBytes, layout.stage_bytes);
+    if (!loads_through_l1 || layout.total <= kSharedBytesBesideL1) return;
+    c.stages -= ceil_div(layout.total - kSharedBytesBesideL1, layout.stage_bytes);
     if (c.stages >= kLeastStages) add(option);
   }
 
   void add(Option option) {
-    option.estimate.us = option.config.moments ? estimate_with_moments_us(request_, gemm_, option)
-                                               : estimate_us(gemm_, option, request_.target);
+    option.estimate = option.config.moments ? estimate_with_moments(request_, gemm_, option)
+                                               : estimate_of(gemm_, option, request_.target);
     options_.push_back(option);
   }
 
@@ -355,7 +355,7 @@ class Search {
 void add_options(std::vector<Option> options, double packing_us, const Extents& extents, std::vector<Option>& all) {
   keep_cheapest(options, kMostCandidates, kSlowestCandidate);
   for (Option& option : options) {
-    option.estimate = {option.estimate.us + packing_us, extents};
+    option.estimate = {option.estimate.us + packing_us, extents, option.estimate.limits};
     all.push_back(option);
   }
 }

@@ -12,10 +12,10 @@ namespace {
 /// Limits that overlap imperfectly: a little over the larger of the two.
 double blend(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
+i64 pitch_of(const GemmOperand& f) { return std::max(f.outer.nearest_stride(), f.depth.nearest_stride()); }
+
 /// Rows that start within a sector of memory are much slower for TMA to copy.
-bool straddles_sectors(const GemmOperand& f) {
-  return f.gathered_bytes == 0 && std::max(f.outer.nearest_stride(), f.depth.nearest_stride()) % 32 != 0;
-}
+bool straddles_sectors(const GemmOperand& f) { return f.gathered_bytes == 0 && pitch_of(f) % 32 != 0; }
 
 /// For each row of a box, TMA makes a request for each line that it touches, and about one more to fill its end with
 /// zeros. The boxes cut up runs of `run` bytes, which start `pitch` apart.
@@ -25,15 +25,18 @@ double requests_per_row(i64 run, i64 pitch, int row_bytes) {
   return 1 + std::max(bytes - alignment, 0.0) / 128 + (run % row_bytes == 0 ? 0 : 1.3 / boxes);
 }
 
-/// In a k-block. They, rather than its bytes, limit panels and groups that are narrow or ragged.
+/// In a k-block. They, rather than its bytes, limit rows, panels and groups that are narrow or ragged.
 double tma_requests(const ImplicitGemm& gemm, const Config& c, double a_bytes, double b_bytes) {
   const Layout layout(c);
   const int element = bytes_of(c.input);
-  const i64 channels = gemm.taps().extents[3] * element;
-  const i64 b_run = c.b_along_n ? gemm.n * element : channels_of(gemm, c.load) * element;
-  return a_bytes / layout.a_row / c.cluster_n *
-             requests_per_row(channels, gemm.batch > 1 ? channels : gemm.axes[2].pixel_stride, layout.a_row) +
-         b_bytes / layout.b_row / c.cluster_m * requests_per_row(b_run, b_run, layout.b_row);
+  const bool is_matrix = c.load == Load::matrix;
+  const i64 a_run = (!is_matrix ? gemm.taps().extents[3] : c.a_along_m ? gemm.m : gemm.k) * element;
+  const i64 b_run = (c.b_along_n ? gemm.n : channels_of(gemm, c.load)) * element;
+  const i64 a_pitch = is_matrix ? pitch_of(gemm.a) : gemm.batch > 1 ? a_run : gemm.axes[2].pixel_stride;
+  const double a = a_bytes / layout.a_row / c.cluster_n * requests_per_row(a_run, a_pitch, layout.a_row),
+               b = b_bytes / layout.b_row / c.cluster_m *
+                   requests_per_row(b_run, is_matrix ? pitch_of(gemm.b) : b_run, layout.b_row);
+  return (c.gathering.a > 0 ? 0 : a) + (c.gathering.b > 0 ? 0 : b);
 }
 
 /// What neither the multiplies nor the loads hide.
@@ -46,7 +49,7 @@ double fixed_us(const Option& option, const Costs& fit) {
 
 }  // namespace
 
-double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target) {
+Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Target& target) {
   const Costs& fit = costs_for(target);
   const Config& c = option.config;
   const Layout layout(c);
@@ -95,14 +98,13 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
                         (c.gathering.b > 0 ? b_bytes / (32.0 * c.gathering.b) : 0);
   // A narrow copy passes through L1, whose port wgmma needs for its operands.
   multiply += copies * fit["hopper.copy_conflict_clocks"];
-  const double requests =
-      option.names_panel || (gemm.batch > 1 && !has_plain_sum(c.load)) ? tma_requests(gemm, c, a_bytes, b_bytes) : 0;
-  // L2's rate, a multiprocessor's, the latency that the stages must cover, and the loop itself.
-  const double fetch = std::max(
-      {fetched * busy / fit["hopper.l2_bytes_per_clock"], (a_bytes + b_bytes) / fit["hopper.tma_bytes_per_clock"],
-       straddling / fit["hopper.straddling_bytes_per_clock"], requests * fit["hopper.request_clocks"],
-       copies * fit["hopper.copy_clocks"], fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns),
-       fit["hopper.k_block_clocks"]});
+  const double requests = std::max(tma_requests(gemm, c, a_bytes, b_bytes) * fit["hopper.request_clocks"],
+                                   straddling / fit["hopper.straddling_bytes_per_clock"]);
+  const double from_l2 = fetched * busy / fit["hopper.l2_bytes_per_clock"],
+               arriving = (a_bytes + b_bytes) / fit["hopper.tma_bytes_per_clock"],
+               copying = copies * fit["hopper.copy_clocks"],
+               latency = fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns);
+  const double fetch = std::max({from_l2, arriving, requests, copying, latency, fit["hopper.k_block_clocks"]});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + fit["hopper.power_clocks_per_byte"] * fetched);
 
@@ -135,10 +137,23 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
   double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
   // Streaming weights at memory's full rate takes every multiprocessor. Not fitted: measured on an H200.
   if (c.product.swapped && !c.product.decodes()) bytes *= 1 + 0.2 * (1 - busy / target.multiprocessors);
-  return fixed_us(option, fit) +
-         blend(1e-3 * clocks / (fit["hopper.clock_share"] * target.sustained_ghz()),
-               1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps())) +
-         (option.two_passes ? second_pass_us(target, gemm, option.slices) : 0);
+  const double clock_us = 1e-3 / (fit["hopper.clock_share"] * target.sustained_ghz()), turn_us = clock_us * turns,
+               step_us = turn_us * steps;
+  const Limits limits{
+      .multiplies = step_us * multiply,
+      .issue = step_us * copying,
+      .latency = step_us * latency,
+      .memory = 1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps()),
+      .l2 = step_us * from_l2,
+      .fetch = step_us * arriving,
+      .requests = step_us * requests,
+      .small_l1 = layout.total > kSharedBytesBesideL1 ? step_us * copying + turn_us * direct * layout.inputs : 0,
+      .epilogue = turn_us * epilogue,
+      .direct_store = turn_us * direct,
+      .activation = turn_us * activation,
+      .all = clock_us * clocks};
+  const double second_us = option.two_passes ? second_pass_us(target, gemm, option.slices) : 0;
+  return {fixed_us(option, fit) + blend(limits.all, limits.memory) + second_us, extents_of(gemm), limits};
 }
 
 }  // namespace ws::hopper

@@ -40,6 +40,9 @@ struct StreamK {
   static i64 slices_for(const Tiling& tiling, const Config& config, const Target& target);
 };
 
+/// The most that a block may take and leave L1 room for loads of under 16 bytes.
+constexpr int kSharedBytesBesideL1 = 163 << 10;
+
 /// Whether the sum runs along one plain axis of B, rather than over a filter's taps and channels.
 constexpr bool has_plain_sum(Load load) { return load == Load::matrix || load == Load::wgrad; }
 /// The terms between one tap, or plane, and the next.
@@ -110,7 +113,7 @@ int shared_budget(const Config& config, const Target& target);
 /// make all blocks queue for the same few lines of L2.
 Kept kept_operands(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
-double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target);
+Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config);
 MapSpec map_of_b(const ImplicitGemm& gemm, const Config& config);
@@ -147,7 +150,7 @@ void append_extras(Pass& pass, const ImplicitGemm& gemm);
 Refusal refuse_moments(const ImplicitGemm& gemm, Load load);
 Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const Option& option);
 /// With the passes that then join them.
-double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option);
+Estimate estimate_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option);
 /// Ends a pass's arguments with where its warpgroups write their parts.
 void append_target(Pass& pass, const MomentsTarget& target, const norm::StoredMoments& partial);
 void emit_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option, RecipeBuilder& builder);

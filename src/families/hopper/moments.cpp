@@ -46,11 +46,11 @@ Refusal refuse_moments(const Request& request, const ImplicitGemm& gemm, const O
   return norm::refuse_fused(measuring.parts, gemm.packed_bytes, request);
 }
 
-double estimate_with_moments_us(const Request& request, const ImplicitGemm& gemm, const Option& option) {
+Estimate estimate_with_moments(const Request& request, const ImplicitGemm& gemm, const Option& option) {
   const Measuring measuring(request, gemm, option.config);
   Target used = request.target;
   used.multiprocessors = int(std::min<i64>(used.multiprocessors, measuring.blocks));
-  return estimate_us(gemm, option, used) + norm::join_us(request.target, measuring.parts);
+  return estimate_of(gemm, option, used).plus(norm::join_us(request.target, measuring.parts));
 }
 
 void append_target(Pass& pass, const MomentsTarget& target, const norm::StoredMoments& partial) {

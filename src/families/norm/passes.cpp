@@ -180,8 +180,12 @@ double sweep_us(const Target& target, const Tensors& tensors, const Tiling& tili
   const i64 in_flight = tensors.views.size() == tensors.measured() ? 8 / i64(tensors.measured()) : unroll_of(tensors);
   const auto trips = double(ceil_div<i64>(width, tiling.across) * ceil_div(rows, in_flight * tiling.down()));
   const double waits = waves * (fixed_us + trips * fit["norm.round_trip_us"]);
+  // Threads on other planes touch other lines, which a multiprocessor takes one at a time.
+  const auto lanes = double(std::min<i64>({32, tiling.down(), rows}));
+  const double lines = form.along_pixels ? tensors.bytes / (lanes * form.run * bytes_of(form.input)) : 0;
+  const double touching = 1e-3 * lines * fit["norm.line_clocks"] / (target.multiprocessors * target.clock_ghz);
   // Nothing hides the first wave's fixed part, and the last blocks do not end together.
-  return fit["norm.launch_us"] + std::max(memory + fixed_us, waits) +
+  return fit["norm.launch_us"] + std::max(std::hypot(memory, touching) + fixed_us, waits) +
          fit["norm.unhidden_share"] * (waves * fixed_us + memory * (0.25 + idle) / waves);
 }
 

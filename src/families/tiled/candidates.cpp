@@ -191,7 +191,7 @@ Found<Option> search(const Request& request) {
       Option& option = options.emplace_back(
           Option{config, alignment, request.pin.get("swizzle", tiling.tiles_n > 8 ? 8 : 1), slices});
       option.early = two_passes || resident == 1;
-      option.estimate = {estimate_us(gemm, option, request.target), extents_of(gemm)};
+      option.estimate = estimate_of(gemm, option, request.target);
     }
   }
   if (options.empty()) return {.refusals = {first_refusal.value()}};

@@ -58,7 +58,7 @@ int resident_blocks(const Config& c, i64 steps, const Target& target) {
 }
 
 /// Times are in a multiprocessor's clocks until the last lines.
-double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target) {
+Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Target& target) {
   const Costs& fit = costs_for(target);
   const Config& c = option.config;
   const Layout layout(c);
@@ -81,10 +81,12 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
       warps / 4 *
       (accesses(c, c.a, c.tile_m) * (fit["tiled.access_instructions"] + fit["tiled.bounds_instructions"] * c.a.axes) +
        accesses(c, c.b, c.tile_n) * fit["tiled.access_instructions"] + fit["tiled.k_block_instructions"]);
-  const double limit =
-      std::max({sums * c.tile_k / rate + fit["tiled.unhidden_shared_share"] * shared,
-                fit["tiled.shared_share"] * shared, layout.stage_bytes / fit["tiled.fetch_bytes_per_clock"],
-                fit["tiled.latency_clocks"] / (resident * (c.stages - 1))});
+  // Each value of tf32x3 is split in two whenever it is read from shared memory.
+  const double splitting = c.tensor_cores && c.input == Type::tf32x3 ? fit["tiled.splitting_share"] * shared : 0;
+  const double multiply = sums * c.tile_k / rate + fit["tiled.unhidden_shared_share"] * shared + splitting,
+               fetch = layout.stage_bytes / fit["tiled.fetch_bytes_per_clock"],
+               latency = fit["tiled.latency_clocks"] / (resident * (c.stages - 1));
+  const double limit = std::max({multiply, fit["tiled.shared_share"] * shared, fetch, latency});
   const double step =
       (limit + gather) * (1 + fit["tiled.stalled_warps"] / (resident * warps)) * std::max(1.0, 4 / (resident * warps));
   const double epilogue =
@@ -98,10 +100,17 @@ double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target&
       (c.tensor_cores && c.input != Type::f64 ? fit["tiled.narrow_type_factor"] : 1) * (spills(c, target) ? 2 : 1);
   // Not fitted: a 64-bit addition is two instructions.
   const double clocks = blocks * (double(steps) * step * (c.result.wide ? 2 : 1) + epilogue) * penalty;
-  return fit["tiled.launch_us"] +
-         std::hypot(1e-3 * clocks / (fit["tiled.clock_share"] * target.clock_ghz),
-                    1e-3 * gemm.bytes / target.sustained_gbps()) +
-         (option.slices > 1 ? fit["tiled.reduce_share"] * second_pass_us(target, gemm, option.slices) : 0);
+  const double clock_us = 1e-3 / (fit["tiled.clock_share"] * target.clock_ghz), block_us = clock_us * blocks * penalty,
+               step_us = block_us * double(steps);
+  const Limits limits{.multiplies = step_us * multiply,
+                      .issue = step_us * gather,
+                      .latency = step_us * latency,
+                      .memory = 1e-3 * gemm.bytes / target.sustained_gbps(),
+                      .fetch = step_us * fetch,
+                      .epilogue = block_us * epilogue,
+                      .all = clock_us * clocks};
+  const double second_us = option.slices > 1 ? fit["tiled.reduce_share"] * second_pass_us(target, gemm, option.slices) : 0;
+  return {fit["tiled.launch_us"] + std::hypot(limits.all, limits.memory) + second_us, extents_of(gemm), limits};
 }
 
 }  // namespace ws::tiled

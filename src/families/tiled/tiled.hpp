@@ -35,7 +35,7 @@ int register_limit(const Config& c);
 /// A short sum never reaches the last stages, whose memory can then hold more blocks.
 Layout used_layout(Config c, i64 steps);
 int resident_blocks(const Config& c, i64 steps, const Target& target);
-double estimate_us(const ImplicitGemm& gemm, const Option& option, const Target& target);
+Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
 /// The workspace of a sum that is split in one kernel.
 size_t serial_bytes(const Tiling& tiling, const Config& c, i64 slices);

@@ -133,7 +133,7 @@ class Choices {
     std::vector<hopper::Option> options;
     for (const Candidate& candidate : direct_) {
       hopper::Option& option = options.emplace_back(std::any_cast<const hopper::Option&>(candidate.option));
-      option.estimate.us = hopper::estimate_us(part, option, request_.target);
+      option.estimate = hopper::estimate_of(part, option, request_.target);
     }
     return std::ranges::min(options, {}, [](const hopper::Option& option) { return option.estimate.us; });
   }
