@@ -65,19 +65,34 @@ void print_scores(const Settings& settings, std::span<const Measurement> measure
   }
 }
 
+/// Those with enough problems to learn from. On fewer, a model ranks worse than the analytic cost.
+std::set<std::string> well_measured_families(std::span<const Measurement> measurements) {
+  constexpr size_t kEnough = 30;
+  std::map<std::string, size_t> problems;
+  for (const Measurement& m : measurements) {
+    std::set<std::string> own;
+    for (const auto& timed : m.us) own.emplace(timed.first.substr(0, timed.first.find(':')));
+    for (const std::string& family : own) ++problems[family];
+  }
+  std::set<std::string> families;
+  for (const auto& [family, count] : problems)
+    if (count >= std::min(kEnough, measurements.size() / 10)) families.insert(family);
+  return families;
+}
+
 /// Each problem's candidates, as features, the analytic estimate and the time.
-Json training_set(std::span<const Measurement> measurements, std::set<std::string>& families) {
+Json training_set(std::span<const Measurement> measurements, const std::set<std::string>& families) {
   Json problems = Json::array();
   for (const Measurement& m : measurements) {
     std::vector<Candidate> candidates = m.candidates();
     keep_cheapest(candidates, SIZE_MAX, kPlausibleRatio);
+    const double best_us = candidates.empty() ? 0 : candidates[0].estimate.us;
+    std::erase_if(candidates, [&](const Candidate& candidate) { return !families.contains(candidate.knobs.family()); });
     if (candidates.size() < 2) continue;
-    const Features features(m.problem, m.target, candidates[0].estimate.us);
+    const Features features(m.problem, m.target, best_us);
     Json rows = Json::array();
-    for (const Candidate& candidate : candidates) {
-      families.insert(candidate.knobs.family());
+    for (const Candidate& candidate : candidates)
       rows.push_back({features.of(candidate), candidate.estimate.us, m.us.at(candidate.name())});
-    }
     problems.push_back(rows);
   }
   return problems;
@@ -117,7 +132,7 @@ ExitStatus model_train_command(const Settings& settings) {
   inputs.insert(inputs.end(), settings.hold_out.begin(), settings.hold_out.end());
   check_destinations({path}, inputs, "model");
 
-  std::set<std::string> families;
+  const std::set<std::string> families = well_measured_families(training);
   const Json problems = training_set(training, families);
   std::string text = Model::header(sm, families) + PreferredSet(training).line();
   ask_python("_train", {{"features", feature_names()}, {"problems", problems}},

@@ -1,4 +1,4 @@
-// The model inside the library, replayed on an H100's measurements of problems that it was not trained on.
+// The model inside the library, replayed on an H200's measurements of problems that it was not trained on.
 #include "model/measurements.hpp"
 #include "model/model.hpp"
 #include "support.hpp"
@@ -25,7 +25,7 @@ class BuiltInModel : public ::testing::Test {
 };
 
 TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
-  const std::vector<Measurement> rows = recorded("h100_workloads.tsv");
+  const std::vector<Measurement> rows = recorded("h200_workloads.tsv");
   // A row replays if its fastest kernel is still legal, and most others too. Else the score would flatter.
   const auto replays = [](const Measurement& m) {
     const auto fastest = std::ranges::min_element(m.us, {}, [](const auto& timed) { return timed.second; });
@@ -39,7 +39,7 @@ TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
 }
 
 TEST_F(BuiltInModel, FewKernelsServeEveryBatchSizeWell) {
-  const std::vector<Measurement> sweep = recorded("h100_sweep.tsv");
+  const std::vector<Measurement> sweep = recorded("h200_sweep.tsv");
   ASSERT_EQ(sweep.size(), 64);
   EXPECT_GE(score(sweep, 1, rank).first, 0.9);
   std::vector<Candidate> choices;

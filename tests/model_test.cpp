@@ -157,7 +157,9 @@ TEST_F(Learning, CollectingResumesAndLeavesTheDatabaseAlone) {
   EXPECT_EQ(run("model collect -o data.tsv --json --seconds 0").objects()[0]["problems"], 3);
   const std::vector<Measurement> all = parse_measurements(read_file(file("data.tsv")));
   ASSERT_EQ(all.size(), 3);
-  EXPECT_EQ(all[2].candidates().size(), std::min(propose({all[2].problem, all[2].target}).candidates.size(), 22UL));
+  std::vector<Candidate> plausible = propose({all[2].problem, all[2].target}).candidates;
+  keep_cheapest(plausible, 22, kPlausibleRatio);
+  EXPECT_EQ(all[2].candidates().size(), plausible.size());
   EXPECT_FALSE(fs::exists(file("tuning.db")));
 }
 

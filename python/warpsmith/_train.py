@@ -16,8 +16,8 @@ except ModuleNotFoundError:
 Row = tuple[list[float], float, float]
 """A candidate's features, its analytic estimate and its time."""
 
-NETWORKS, WIDTHS = 3, (96, 48)
-EPOCHS, FEWEST_STEPS, PROBLEMS_IN_BATCH, RATE, DECAY = 100, 500, 32, 3e-3, 0.3
+NETWORKS, WIDTHS = 4, (96, 48)
+EPOCHS, FEWEST_STEPS, PROBLEMS_IN_BATCH, RATE, DECAY, DROPOUT = 100, 500, 32, 3e-3, 0.3, 0.1
 
 
 class Examples(NamedTuple):
@@ -34,7 +34,7 @@ def _examples(problems: list[list[Row]]) -> Examples:
     for rows in problems:
         values, estimate, us = (torch.tensor(column, dtype=torch.float32) for column in zip(*rows, strict=True))
         # Only the order of the fast candidates matters, and each problem counts the same.
-        nearness = ((us.min() / us) ** 3).clamp(min=0.03)
+        nearness = ((us.min() / us) ** 2).clamp(min=0.03)
         features.append(values)
         error.append((us / estimate).log2())
         weight.append(nearness / nearness.sum())
@@ -52,7 +52,7 @@ def _loss(predicted: Tensor, batch: Examples) -> Tensor:
 def _train(examples: Examples) -> list[nn.Linear]:
     count, _, inputs = examples.features.shape
     layers = [nn.Linear(*pair) for pair in zip((inputs, *WIDTHS), (*WIDTHS, 1), strict=True)]
-    network = nn.Sequential(*(part for layer in layers[:-1] for part in (layer, nn.ReLU())), layers[-1])
+    network = nn.Sequential(layers[0], nn.ReLU(), nn.Dropout(DROPOUT), layers[1], nn.ReLU(), layers[2])
     batches = math.ceil(count / PROBLEMS_IN_BATCH)
     epochs = max(EPOCHS, FEWEST_STEPS // batches)
     optimizer = torch.optim.AdamW(network.parameters(), RATE, weight_decay=DECAY)

@@ -316,7 +316,7 @@ bool uses_tensor_cores(const Pin& kernel) { return kernel.family() != "simt" && 
 
 std::string name_of(const Problem& problem, const Pin& kernel) {
   const Signature signature = signature_of(problem, uses_tensor_cores(kernel));
-  if (!kernel.has("tile") && !kernel.has("pixels") && !kernel.has("sharers"))
+  if (!kernel.has("tile") && kernel.family() != "direct")
     throw bad_input("the result is empty, so there is no kernel to name");
   return spell_name(signature, kernel);
 }

@@ -220,6 +220,7 @@ void describe_candidate(const Basis& b, const Candidate& candidate, const Sink& 
   add_limit("limit_issue", limits.issue);
   add_limit("limit_latency", limits.latency);
   add_limit("limit_memory", limits.memory);
+  add_limit("limit_shared", limits.shared);
   add_limit("limit_l2", limits.l2);
   add_limit("limit_fetch", limits.fetch);
   add_limit("limit_requests", limits.requests);

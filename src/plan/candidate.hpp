@@ -37,7 +37,7 @@ struct Extents {
 /// The microseconds that each limit alone would hold the main kernel to, where its family works that out. A model
 /// learns how they overlap.
 struct Limits {
-  double multiplies = 0, issue = 0, latency = 0, memory = 0;
+  double multiplies = 0, issue = 0, latency = 0, memory = 0, shared = 0;
   double l2 = 0, fetch = 0;  ///< the bytes of operands, at L2's rate and at a multiprocessor's
   double requests = 0;       ///< of TMA, for each line that a box touches
   double small_l1 = 0;       ///< loads that wait in what little L1 shared memory leaves

@@ -82,9 +82,10 @@ int Target::persistent_clusters(int blocks, int resident, int units) const {
 }
 
 int Target::resident_blocks(int threads, int registers, int shared_bytes) const {
-  constexpr int kRegisters = 65536;
+  // Each quarter of a multiprocessor has its own 512 registers a lane.
+  const int by_registers = 512 / round_up(std::max(registers, 1), 8) * 128 / threads;
   return std::max(
-      1, std::min({threads_per_multiprocessor() / threads, kRegisters / (threads * round_up(std::max(registers, 1), 8)),
+      1, std::min({threads_per_multiprocessor() / threads, by_registers,
                    (shared_per_block + kReserved) / (shared_bytes + kReserved), threads_per_multiprocessor() / 64}));
 }
 

@@ -27,7 +27,7 @@ TEST(CostFit, FindsTheConstantsThatMadeTheTimesAndLeavesTheRest) {
   EXPECT_LT(fit.error_after, 0.01);
   EXPECT_NEAR(fit.costs["dots.launch_us"], actual["dots.launch_us"], 0.1);
   EXPECT_EQ(fit.costs["hopper.launch_us"], usual["hopper.launch_us"]);
-  EXPECT_EQ(costs_for(target)["dots.launch_us"], 1.5);
+  EXPECT_EQ(costs_for(target)["dots.launch_us"], actual["dots.launch_us"] / 2);
 }
 
 }  // namespace

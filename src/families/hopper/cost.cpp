@@ -76,7 +76,8 @@ Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Targe
     const double decoding =
         instructions * (c.product.a.type == Type::u4 ? fit["hopper.nibble_clocks"] : fit["hopper.byte_clocks"]) *
         (c.warps == 4 && std::min<double>(c.resident, turns) == 1 ? fit["hopper.lone_decoder_factor"] : 1);
-    multiply = std::max(decoding, instructions * c.tile_n / 2 + fit["hopper.unhidden_decoding_share"] * decoding);
+    multiply = std::max(decoding, instructions * c.tile_n / 2 + fit["hopper.unhidden_decoding_share"] * decoding) +
+               fit["hopper.decoded_k_block_clocks"];
   }
   // The largest stages take a whole k-block to fill, and are released one late. Not fitted: measured on an H200.
   if (promotes_in_turn(c) && c.stages < 4) multiply *= 1.15;
@@ -104,6 +105,8 @@ Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Targe
                arriving = (a_bytes + b_bytes) / fit["hopper.tma_bytes_per_clock"],
                copying = copies * fit["hopper.copy_clocks"],
                latency = fit["hopper.latency_clocks"] / ahead / std::min<double>(c.resident, turns);
+  // Shared memory has one port, for wgmma's reads and TMA's writes.
+  const double shared = instructions * (16 + c.tile_n / 4.0) + (a_bytes + b_bytes) / 128;
   const double fetch = std::max({from_l2, arriving, requests, copying, latency, fit["hopper.k_block_clocks"]});
   // Moving bytes also costs power, which long runs are short of.
   const double main_loop = steps * (blend(multiply, fetch) + fit["hopper.power_clocks_per_byte"] * fetched);
@@ -111,15 +114,17 @@ Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Targe
   double per_sum = 2 + bytes_of(c.chain.out);
   if (!option.two_passes) per_sum += gemm.epilogue_cost;
   const double sums = c.tile_m * (c.tile_n - 16.0 * c.spare_fragments);
-  // A costly activation keeps the arithmetic units busy, so two warpgroups cannot overlap theirs.
-  const double activation =
-      option.two_passes ? 0
-                        : sums * std::max(gemm.epilogue_cost - 4, 0) / fit["hopper.activation_instructions_per_clock"];
+  // A costly activation keeps the arithmetic units busy, so two warpgroups cannot overlap theirs. More warps hide more
+  // of its latency.
+  const double activation_rate =
+      fit["hopper.activation_instructions_per_clock"] * std::sqrt(layout.consumer_warps * c.resident / 12.0);
+  const double activation = option.two_passes ? 0 : sums * std::max(gemm.epilogue_cost - 4, 0) / activation_rate;
   const double rounds = double(layout.boxes) / c.staging;
   // Not fitted: counts of the accesses of a direct store, and the latency of each batch of loads.
   const double accesses = c.direct.vector == 0 ? 0 : layout.boxes * layout.box_columns / (2.0 * c.direct.vector);
   const double direct = accesses * ((c.direct.flat ? 3 : 5) * c.warps * (1 + layout.inputs + layout.outputs) +
-                                    (c.direct.vector * bytes_of(c.chain.out) < 4 ? 50 : 0) * layout.inputs);
+                                    (c.direct.vector * bytes_of(c.chain.out) < 4 ? 50 : 0) * layout.inputs) +
+                        (layout.transposed ? fit["hopper.turned_input_clocks"] * layout.boxes * layout.inputs : 0);
   // Nor this: the instructions that measure a box.
   const double moments = c.moments ? 15.0 * int(c.measure) * c.warps * layout.boxes : 0;
   const double epilogue =
@@ -133,25 +138,26 @@ Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Targe
                                : main_loop + epilogue;
   const double start = (c.cluster_m * c.cluster_n * c.product.cluster_k > 1 ? fit["hopper.cluster_start_clocks"] : 0) +
                        (c.resident > 1 ? fit["hopper.resident_start_clocks"] : 0);
+  const double small_l1 = layout.total > kSharedBytesBesideL1 ? turns * (steps * copying + direct * layout.inputs) : 0;
   const double clocks = (turns - 1) * tile + main_loop + epilogue + start;
   double bytes = gemm.bytes + double(option.two_passes ? gemm.partial_bytes(option.slices) : 0);
   // Streaming weights at memory's full rate takes every multiprocessor. Not fitted: measured on an H200.
   if (c.product.swapped && !c.product.decodes()) bytes *= 1 + 0.2 * (1 - busy / target.multiprocessors);
   const double clock_us = 1e-3 / (fit["hopper.clock_share"] * target.sustained_ghz()), turn_us = clock_us * turns,
                step_us = turn_us * steps;
-  const Limits limits{
-      .multiplies = step_us * multiply,
-      .issue = step_us * copying,
-      .latency = step_us * latency,
-      .memory = 1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps()),
-      .l2 = step_us * from_l2,
-      .fetch = step_us * arriving,
-      .requests = step_us * requests,
-      .small_l1 = layout.total > kSharedBytesBesideL1 ? step_us * copying + turn_us * direct * layout.inputs : 0,
-      .epilogue = turn_us * epilogue,
-      .direct_store = turn_us * direct,
-      .activation = turn_us * activation,
-      .all = clock_us * clocks};
+  const Limits limits{.multiplies = step_us * multiply,
+                      .issue = step_us * copying,
+                      .latency = step_us * latency,
+                      .memory = 1e-3 * bytes / (fit["hopper.memory_share"] * target.sustained_gbps()),
+                      .shared = step_us * shared,
+                      .l2 = step_us * from_l2,
+                      .fetch = step_us * arriving,
+                      .requests = step_us * requests,
+                      .small_l1 = clock_us * small_l1,
+                      .epilogue = turn_us * epilogue,
+                      .direct_store = turn_us * direct,
+                      .activation = turn_us * activation,
+                      .all = clock_us * clocks};
   const double second_us = option.two_passes ? second_pass_us(target, gemm, option.slices) : 0;
   return {fixed_us(option, fit) + blend(limits.all, limits.memory) + second_us, extents_of(gemm), limits};
 }

@@ -106,10 +106,12 @@ Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Targe
                       .issue = step_us * gather,
                       .latency = step_us * latency,
                       .memory = 1e-3 * gemm.bytes / target.sustained_gbps(),
+                      .shared = step_us * shared,
                       .fetch = step_us * fetch,
                       .epilogue = block_us * epilogue,
                       .all = clock_us * clocks};
-  const double second_us = option.slices > 1 ? fit["tiled.reduce_share"] * second_pass_us(target, gemm, option.slices) : 0;
+  const double second_us =
+      option.slices > 1 ? fit["tiled.reduce_share"] * second_pass_us(target, gemm, option.slices) : 0;
   return {fit["tiled.launch_us"] + std::hypot(limits.all, limits.memory) + second_us, extents_of(gemm), limits};
 }
 
