@@ -4,42 +4,10 @@
 #pragma once
 #include "abi/planes.hpp"
 #include "epilogue/scatter.cuh"
+#include "load/row.cuh"
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::planes {
-
-/// One row of a patch's inputs. Each load is wholly inside the image, or wholly in its padding.
-template <Config C>
-class InputRow {
- public:
-  /// `x` is the first aligned vector's place in the row, and `from` its address.
-  WS_DEVICE void load(const SlidingAxis& w, Address from, int x, bool inside) {
-    const i64 stride = C.vector > 1 ? bytes_of(C.input) : w.x_stride;
-    const auto fetch = [&]<class Loaded>(Loaded& to, int distance) {
-      to = ptx::load_global_if<Loaded>(inside && u32(x) + distance < u32(w.size), from + distance * stride);
-    };
-    if constexpr (kHead > 0) fetch(head_, -kHead);
-    WS_UNROLL
-    for (int i = 0; i < kVectors; ++i) fetch(vectors_[i], i * C.vector);
-    if constexpr (kTail > 0) fetch(tail_, kVectors * C.vector);
-  }
-
-  WS_DEVICE AccumulatorOf<C.input> at(int pixel) const {
-    using Acc = AccumulatorOf<C.input>;
-    const int i = pixel - C.lead;
-    if (i < 0) return element_of<C.input, Acc, larger(kHead, 1)>(head_, kHead + i);
-    if (i < kVectors * C.vector) return element_of<C.input, Acc, C.vector>(vectors_[i / C.vector], i % C.vector);
-    return element_of<C.input, Acc, larger(kTail, 1)>(tail_, i % C.vector);
-  }
-
- private:
-  static constexpr RowLoads kLoads{C};
-  static constexpr int kHead = kLoads.head, kVectors = kLoads.vectors, kTail = kLoads.tail;
-
-  Stored<C.input, larger(kHead, 1)> head_;
-  Stored<C.input, C.vector> vectors_[larger(kVectors, 1)];
-  Stored<C.input, larger(kTail, 1)> tail_;
-};
 
 template <Config C>
 class Kernel {
@@ -68,6 +36,7 @@ class Kernel {
  private:
   using Acc = AccumulatorOf<C.input>;
   using Accumulators = Acc[C.patch_h][C.patch_w];
+  using Row = InputRow<C.input, span_of(C.patch_w, C.window_w, C.stride_w, C.dilation_w), C.row>;
   static constexpr int kRows = span_of(C.patch_h, C.window_h, C.stride_h, C.dilation_h), kRun = C.result.vector;
 
   /// `term` is one of the group's channels.
@@ -76,14 +45,16 @@ class Kernel {
     const int own = args_.filters.pop(group);
     const SlidingAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
     const int z = z_ * d.stride + t * d.dilation + d.origin, top = y_ * C.stride_h + h.origin;
-    const int x = x_ * C.stride_w + w.origin + C.lead;
+    const int x = x_ * C.stride_w + w.origin + C.row.lead;
     const Address corner = windows_.x + image_ * windows_.image_stride +
                            (group * C.depth + term) * windows_.x_channel_stride + z * d.x_stride + top * h.x_stride +
                            x * w.x_stride;
-    InputRow<C> rows[kRows];  // loaded together, so that their latencies overlap
+    Row rows[kRows];  // loaded together, so that their latencies overlap
     WS_UNROLL
     for (int i = 0; i < kRows; ++i)
-      if (is_read(i)) rows[i].load(w, corner + i * h.x_stride, x, u32(z) < u32(d.size) && u32(top) + i < u32(h.size));
+      if (is_read(i))
+        rows[i].load(corner + i * h.x_stride, w.x_stride, x, w.size,
+                     u32(z) < u32(d.size) && u32(top) + i < u32(h.size));
 
     const Address filter = windows_.w + group * windows_.group_stride + own * windows_.filter_stride +
                            term * windows_.w_channel_stride + t * d.w_stride;
@@ -113,11 +84,12 @@ class Kernel {
     return found;
   }
 
-  WS_DEVICE static void add_row(Acc (&acc)[C.patch_w], const InputRow<C>& row, const Acc (&weights)[C.window_w]) {
+  WS_DEVICE static void add_row(Acc (&acc)[C.patch_w], const Row& row, const Acc (&weights)[C.window_w]) {
     WS_UNROLL
     for (int s = 0; s < C.window_w; ++s) {
       WS_UNROLL
-      for (int x = 0; x < C.patch_w; ++x) acc[x] += weights[s] * row.at(x * C.stride_w + s * C.dilation_w);
+      for (int x = 0; x < C.patch_w; ++x)
+        acc[x] += weights[s] * row.template at<Acc>(x * C.stride_w + s * C.dilation_w);
     }
   }
 

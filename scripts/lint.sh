@@ -46,7 +46,8 @@ emit doubles 'gemm f64 m=512 n=512 k=512' mma:split=1 tiled.cuh mma/doubles.cuh 
 emit groups 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16' groups groups.cuh groups_wgrad.cuh planes.cuh
 emit groups_tma 'conv f16 n=8 c=64 h=32 w=32 k=64 r=3 s=3 groups=16 epilogue=bias+gate+copy:2' groups_tma groups_tma.cuh
 emit stem 'conv f16 n=8 c=3 h=32 w=32 k=64 r=3 s=3' stem stem.cuh
-emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool.cuh probes.cuh
+emit pool 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3' direct pool/channels.cuh probes.cuh
+emit strips 'avgpool f16 n=8 c=64 h=32 w=32 r=3 s=3 pad=1 layout=nchw' direct:pixels=4 pool/strips.cuh
 emit pool_gradient 'maxpool f16 n=8 c=64 h=32 w=32 r=3 s=3 stride=2 kind=dgrad' passes=1 pool_gradient/gather.cuh
 emit image_norm 'groupnorm f16 n=2 c=64 h=8 w=8 groups=8 moments=out epilogue=scale+residual+copy:2' norm:passes=1 \
   norm/{images,join}.cuh measure/statistics.cuh

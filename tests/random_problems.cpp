@@ -219,6 +219,7 @@ std::string random_norm_pin(const Norm& op) {
   std::string pin = fmt::format("norm:alignment={}", among({8, 8, 8, 4, 1}));
   if (one_in(4)) return pin;
   if (op.is_per_pixel()) return fmt::format("{},sharers={}", pin, 1 << between(0, 8));
+  if (!op.channels_last && one_in(2)) return fmt::format("{},sharers={},kept=1", pin, 1 << between(0, 8));
   const i64 passes = op.moments == Norm::Moments::given ? 1 : between(1, 3),
             sharers = one_in(8) ? between(13, 64) : between(1, 12);
   if (passes == 1 && op.moments != Norm::Moments::given) return fmt::format("{},sharers={},passes=1", pin, sharers);
@@ -249,6 +250,8 @@ std::string random_pin(const Problem& problem, const std::string& family) {
             alignment = one_in(4) ? std::max(widest >> between(1, 3), 1) : widest;
   if (family == "direct" && problem.conv() && one_in(2))
     return fmt::format("direct:patch={}x{},alignment={}", between(1, 4), among({1, 2, 3, 4, 8}), alignment);
+  if (family == "direct" && problem.pool() && !problem.pool()->channels_last && one_in(2))
+    return fmt::format("direct:alignment={},pixels={}", alignment, among({2, 3, 4, 8}));
   if (family == "direct" && problem.pool() && one_in(2))
     return fmt::format("direct:alignment={},sharers={},{}={}", alignment, among({1, 1, 4, 64, 256}),
                        among({"split", "passes"}), between(1, 3));

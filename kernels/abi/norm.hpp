@@ -17,6 +17,8 @@ struct Form {
   int run = 1;
   /// A bit for each of the chain's tensors: those that are the same for all of an image's pixels, and along a run.
   u32 held = 0, uniform = 0;
+  /// A row is a whole group, plane after plane, and a uniform tensor has an element for each plane.
+  bool groups_as_rows = false;
 
   WS_INLINE constexpr int channels_in_run() const { return along_pixels ? 1 : run; }
   WS_INLINE constexpr int pixels_in_run() const { return along_pixels ? run : 1; }
@@ -133,6 +135,7 @@ struct Arguments {
   Result<Real> result;
   Affine affine;
   Address statistics = 0;  ///< where a gradient leaves each pixel's mean and factor, for the affine gradients
+  Divisor plane;           ///< its pixels, with groups as rows
   Real eps = 0;
 };
 

@@ -1,8 +1,16 @@
 // The configuration and arguments of the pooling kernel.
 #pragma once
-#include "abi/basics.hpp"
+#include "abi/windows.hpp"
 
 namespace ws::pool {
+
+/// Neighbouring outputs of one channel, which a thread takes where pixels are neighbours in memory.
+struct Strip {
+  int pixels = 1;
+  int stride = 1, dilation = 1;  ///< along w
+  int stored = 1;                ///< outputs in one store
+  RowForm row;
+};
 
 struct Config {
   Type input = Type::f16, out = Type::f16;
@@ -17,6 +25,7 @@ struct Config {
   int window[3] = {};  ///< compiled in when small; else 0
   bool wide_accumulators = false;  ///< a window of integers could overflow s32
   bool is_last = true;             ///< a pass before the last stores its sums or maxima as they are
+  Strip strip;
 };
 
 constexpr int kThreads = 256, kWarps = kThreads / 32;
@@ -44,6 +53,7 @@ struct Arguments {
   i64 tap_strides[3] = {};
   i64 count = 0;
   Divisor channels;  ///< in vectors
+  Divisor strips;    ///< in a row of outputs
   PoolAxis axes[3];
   PoolAxis whole[3];  ///< of the problem, which this pass may be a part of
   int cells = 0;      ///< in a window, counted in runs

@@ -18,6 +18,18 @@ struct Windows {
   SlidingAxis axes[3];  ///< d, h, w
 };
 
+/// How a thread loads neighbouring pixels of one channel.
+struct RowForm {
+  int vector = 1;  ///< pixels in one load
+  int lead = 0;    ///< pixels before the first aligned vector
+
+  /// For rows that start at `origin`, and then every `step` pixels.
+  WS_INLINE static constexpr RowForm of(int widest, i64 step, i64 origin) {
+    const int vector = int(smaller<i64>(widest, step & -step));
+    return {vector, int(-origin & (vector - 1))};
+  }
+};
+
 /// The pixels that so many neighbouring outputs read along an axis.
 template <class T>
 WS_INLINE constexpr T span_of(T outputs, T window, T stride, T dilation) {

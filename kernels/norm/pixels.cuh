@@ -1,5 +1,5 @@
 // Layer, RMS and L2 norm, and their gradients. Several threads share a row's channels, and keep them in registers so
-// that x is read once.
+// that x is read once. A group norm in NCHW is a layer norm whose rows are its groups.
 #pragma once
 #include "norm/affine.cuh"
 #include "norm/runs.cuh"
@@ -83,6 +83,7 @@ class Kernel {
   WS_DEVICE Place<C.form> place_of(int channel) const {
     Place<C.form> place = origin_;
     place.channel = channel;
+    if constexpr (kForm.groups_as_rows) place.plane = args_.plane.quotient(channel);
     return place;
   }
 

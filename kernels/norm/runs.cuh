@@ -27,7 +27,7 @@ struct Loaded {
 /// Where a run lies.
 template <Form F>
 struct Place {
-  u32 image = 0, channel = 0, coords[4] = {};
+  u32 image = 0, channel = 0, plane = 0, coords[4] = {};
 
   WS_DEVICE Place(int image, int channel) : image(image), channel(channel) {}
 
@@ -45,6 +45,13 @@ struct Place {
     for (int i = 4 - F.axes; i < 4; ++i) address += coords[i] * u64(view.rows[i]);
     return address;
   }
+
+  template <int T>
+  WS_DEVICE Address in_input(const View* views) const {
+    Place place = *this;
+    if constexpr (F.groups_as_rows && (F.uniform >> T & 1) != 0) place.channel = plane;
+    return place.in(views[T]);
+  }
 };
 
 /// The chain's inputs from T on, for one run: those that are held for all pixels, or else the others.
@@ -52,12 +59,12 @@ template <Form F, bool Held, int T = 0, bool = (T < F.chain.tensor_count)>
 class Inputs {
  public:
   WS_DEVICE void load(const View* views, const Place<F>& place) {
-    if constexpr (kIsOwn) own_.load(place.in(views[T]));
+    if constexpr (kIsOwn) own_.load(place.template in_input<T>(views));
     rest_.load(views, place);
   }
 
   WS_DEVICE static void prefetch(const View* views, const Place<F>& place) {
-    if constexpr (kIsOwn) ptx::prefetch_to_l2(place.in(views[T]));
+    if constexpr (kIsOwn) ptx::prefetch_to_l2(place.template in_input<T>(views));
     Inputs<F, Held, T + 1>::prefetch(views, place);
   }
 

@@ -1,5 +1,6 @@
 """Fits the networks of `warpsmith model train`. The command writes the training set, and reads the model's lines."""
 
+import itertools
 import json
 import math
 import sys
@@ -85,11 +86,14 @@ def fit(names: list[str], problems: list[list[Row]]) -> Iterator[str]:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the order of sums, and so the model, would depend on the number of cores
     examples = _examples(problems)
+    # A model that named a kind of kernel which it has never seen would be asked to judge it.
+    seen = examples.features.flatten(0, 1).any(0)
+    examples = examples._replace(features=examples.features[..., seen])
     real = examples.features[examples.weight > 0]
     # A feature that hardly varies here must not swamp the rest where it does.
     mean, scale = real.mean(0), real.std(0).clamp(min=0.25)
     examples = examples._replace(features=(examples.features - mean) / scale)
-    yield "features " + " ".join(names)
+    yield "features " + " ".join(itertools.compress(names, seen.tolist()))
     for _ in range(NETWORKS):
         yield from _spell(_train(examples), mean, scale)
 

@@ -113,6 +113,8 @@ constexpr auto kKernelKinds = std::to_array<KernelKind>({
      [](const Problem& p, const Pin& k) {
        return p.pool() && (p.terms() > 64 || k.get("sharers", 1) > 32 || k.has("split") || k.has("passes"));
      }},
+    {"is_pooling_in_strips",
+     [](const Problem& p, const Pin& k) { return p.pool() && !p.pool()->is_gradient && k.has("pixels"); }},
     {"has_groups_as_batches",
      [](const Problem& p, const Pin& k) {
        const Conv* c = p.conv();

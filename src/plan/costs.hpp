@@ -120,7 +120,7 @@ constexpr auto kSm90Costs = std::to_array<CostConstant>({
     {"pool.block_bytes_per_clock", 21.7},
     {"norm.launch_us", 1.5},
     {"norm.round_trip_us", 0.9},
-    {"norm.line_clocks", 4.39},
+    {"norm.line_clocks", 2.4},
     {"norm.block_gbps", 40},
     {"norm.unhidden_share", 0.15},
     {"norm.measuring_us", 1.3},

@@ -42,6 +42,7 @@ constexpr auto kKnobs = std::to_array<KnobInfo>({
     {"alignment", "8"},
     {"sharers", "4"},
     {"pixels", "4"},
+    {"kept", "1"},
     {"swizzle", "8", Scope::argument},
     {"split", "1", Scope::argument},
     {"serial", "1", Scope::fitted},

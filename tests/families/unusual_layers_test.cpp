@@ -152,6 +152,22 @@ TEST_P(UnusualLayers, PoolingOneAxisAtATime) {
                "direct:passes=2");
 }
 
+TEST_P(UnusualLayers, PoolingInStrips) {
+  expect_right("maxpool f16 n=2 c=3 h=10 w=40 r=2 s=2 stride=2 layout=nchw", "direct:pixels=4");
+  expect_right("maxpool bf16 n=2 c=3 h=9 w=24 r=3 s=3 stride=2 pad=1 layout=nchw", "direct:pixels=8");
+  expect_right("maxpool s8 n=1 c=2 h=5 w=13 r=2 s=3 pad=1 dilation=1x2 border=zero ceil=1 layout=nchw",
+               "direct:pixels=3");
+  expect_right("avgpool f32 n=1 c=2 d=4 h=5 w=16 t=3 r=3 s=3 pad=1 border=skip layout=nchw out=f16", "direct:pixels=8");
+  expect_right("avgpool u8 n=3 c=2 w=32 s=5 stride=2 pad=2 ceil=1 layout=nchw", "direct:pixels=8");
+}
+
+TEST_P(UnusualLayers, AGroupNormThatKeepsItsGroupsInRegisters) {
+  expect_right("groupnorm f16 n=3 c=24 h=4 w=6 groups=4 layout=nchw epilogue=scale+bias+silu", "norm:sharers=4,kept=1");
+  expect_right("groupnorm bf16 n=2 c=6 h=7 w=7 groups=1 layout=nchw epilogue=scale+residual beta=1", "norm:kept=1");
+  expect_right("groupnorm f32 n=2 c=5 d=2 h=10 w=30 groups=5 layout=nchw epilogue=bias+copy:2",
+               "norm:sharers=64,kept=1");
+}
+
 TEST_P(UnusualLayers, DepthwisePatchesOfOneChannel) {
   expect_right("conv f16 n=2 c=3 h=9 w=24 k=6 r=3 s=3 pad=1 groups=3 layout=nchw epilogue=bias+residual+relu",
                "direct:patch=4x8");

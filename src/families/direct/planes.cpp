@@ -52,8 +52,6 @@ int pixel_vector(const ImplicitGemm& gemm) {
 
 Config config_for(const ImplicitGemm& gemm, int alignment, std::pair<int, int> patch) {
   const auto& [d, h, w] = gemm.axes;
-  const i64 step = patch.second * w.stride;
-  const int vector = int(std::min<i64>({alignment, pixel_vector(gemm), step & -step}));
   Config c{.input = storage_of(gemm.input),
            .patch_h = patch.first,
            .patch_w = patch.second,
@@ -64,8 +62,7 @@ Config config_for(const ImplicitGemm& gemm, int alignment, std::pair<int, int> p
            .dilation_h = int(h.dilation),
            .dilation_w = int(w.dilation),
            .depth = int(gemm.taps().extents[3]),
-           .vector = vector,
-           .lead = int(-w.origin & (vector - 1)),
+           .row = RowForm::of(std::min(alignment, pixel_vector(gemm)), patch.second * w.stride, w.origin),
            .channels_last = gemm.taps().strides[3] < w.pixel_stride,
            .result = form_of_result(with_width_as_columns(gemm), std::min(alignment, patch.second & -patch.second))};
   c.result.flat = false;
@@ -81,8 +78,8 @@ struct Share {
         span(span_of<double>(c.patch_w, c.window_w, c.stride_w, c.dilation_w)),
         weights(double(c.window_h) * c.window_w),
         outputs(double(c.patch_h) * c.patch_w),
-        loads(rows * (std::ceil((span - c.lead) / c.vector) + int(c.lead > 0))) {
-    const double held = rows * (span + c.lead) / c.vector * ceil_div(c.vector * bytes_of(c.input), 4);
+        loads(rows * (std::ceil((span - c.row.lead) / c.row.vector) + int(c.row.lead > 0))) {
+    const double held = rows * (span + c.row.lead) / c.row.vector * ceil_div(c.row.vector * bytes_of(c.input), 4);
     registers = 32 + held + (weights + outputs + std::min(span, 16.0)) * (c.input == Type::f64 ? 2 : 1);
   }
 };
@@ -131,10 +128,10 @@ Pass make_pass(const ImplicitGemm& gemm, const Config& c) {
       .space = "planes",
       .config = fmt::format(
           ".input = {}, .patch_h = {}, .patch_w = {}, .window_h = {}, .window_w = {}, .stride_h = {}, .stride_w = {},\n"
-          "    .dilation_h = {}, .dilation_w = {}, .depth = {}, .vector = {}, .lead = {}, .channels_last = {},\n"
+          "    .dilation_h = {}, .dilation_w = {}, .depth = {}, .row = {{{}, {}}}, .channels_last = {},\n"
           "    .result = {}",
           spell(c.input), c.patch_h, c.patch_w, c.window_h, c.window_w, c.stride_h, c.stride_w, c.dilation_h,
-          c.dilation_w, c.depth, c.vector, c.lead, c.channels_last, spell(c.result)),
+          c.dilation_w, c.depth, c.row.vector, c.row.lead, c.channels_last, spell(c.result)),
       .threads = kThreads};
   return pass.finish(text.source(), {ceil_div(args.count, kThreads), kThreads});
 }

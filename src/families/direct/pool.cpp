@@ -1,5 +1,5 @@
-// The ways to pool: in one pass; with each window's cells in slices, which a second pass joins; or, where windows
-// overlap, one axis at a time.
+// The ways to pool: in one pass, in NCHW by strips; with each window's cells in slices, which a second pass joins; or,
+// where windows overlap, one axis at a time.
 #include "families/direct/pool.hpp"
 
 #include "families/direct/direct.hpp"
@@ -13,7 +13,8 @@ namespace {
 
 struct Option {
   int alignment = 1, sharers = 1, slices = 1;
-  int axes = 1;  ///< that have a pass each
+  int axes = 1;    ///< that have a pass each
+  int pixels = 1;  ///< in a strip
   Estimate estimate;
 };
 
@@ -56,6 +57,7 @@ std::vector<PoolPass> passes_by_axis(const Problem& whole, const Option& option)
 }
 
 std::vector<PoolPass> passes_of(const Problem& p, const Option& option) {
+  if (option.pixels > 1) return {PoolPass::in_strips(p, option.alignment, option.pixels)};
   if (option.axes > 1) return passes_by_axis(p, option);
   if (option.slices == 1) return {{p, option.alignment, option.sharers, true}};
   return {{into_workspace(p, p), option.alignment, option.sharers, false, option.slices},
@@ -79,27 +81,31 @@ Refusal refuse(const Request& request, const Option& option, std::span<const Poo
   return std::nullopt;
 }
 
-/// Counts that give each multiprocessor a few blocks, while each thread still has a batch of loads.
+/// Counts that give each multiprocessor a few blocks, or else each thread one batch of loads.
 std::vector<int> slice_counts(const Request& request, const Option& option) {
-  constexpr i64 kLeastLoads = 8;
+  constexpr i64 kLoadsAtOnce = 8;
   const PoolPass whole(request.problem, option.alignment, option.sharers, true);
   std::vector<int> counts{1};
   for (const i64 share : {2, 4, 8}) {
     const i64 slices = std::min(share * request.target.multiprocessors / whole.blocks(),
-                                whole.cells() / (kLeastLoads * option.sharers));
+                                ceil_div(whole.cells(), kLoadsAtOnce * option.sharers));
     if (slices > counts.back()) counts.push_back(int(ceil_div(whole.cells(), ceil_div(whole.cells(), slices))));
   }
   return counts;
 }
 
-/// A name gives sharers, and leaves out a split or a count of passes that is 1.
+/// A name gives sharers, and leaves out pixels, a split or a count of passes that is 1.
 std::vector<Option> options_for(const Request& request) {
   const Problem& p = request.problem;
   const Pool& op = *p.pool();
   const Pin& pin = request.pin;
   const int alignment = pin.get("alignment", 16 / bytes_of(p.dtype));
-  const bool is_free = !pin.has("sharers") && !pin.has("split") && !pin.has("passes");
+  const bool is_free = !pin.has("sharers") && !pin.has("split") && !pin.has("passes") && !pin.has("pixels");
+  if (pin.get("pixels", 1) > 1) return {{.alignment = alignment, .pixels = pin.get("pixels", 1)}};
   std::vector<Option> options;
+  for (const int pixels : {2, 4, 8})
+    if (is_free && pixels <= op.outputs(2) && !refuse_strips(p, pixels))
+      options.push_back({.alignment = alignment, .pixels = pixels});
   // A block's sharers read runs of 64 bytes, of channels or of cells.
   const int in_block = op.channels_last && op.c > alignment ? 64 : 256;
   std::vector<int> usual{1, 4, 8, 16, 32};
@@ -127,6 +133,11 @@ Found<Option> search(const Request& request) {
       axes > 1 && (axes != window_axes(op) || request.pin.get("split", 1) > 1))
     return {.refusals = {
                 fmt::format("passes is 1, or with split=1 the count of the window's axes: {} here", window_axes(op))}};
+  if (const int pixels = request.pin.get("pixels", 1); pixels > 1) {
+    if (request.pin.get("sharers", 1) > 1 || request.pin.get("split", 1) > 1 || request.pin.get("passes", 1) > 1)
+      return {.refusals = {"with pixels, each of sharers, split and passes is 1"}};
+    if (Refusal refusal = refuse_strips(p, pixels)) return {.refusals = {*refusal}};
+  }
   std::vector<Option> options;
   Refusal refusal;
   for (Option option : options_for(request)) {
@@ -154,6 +165,7 @@ void emit(const Request& request, const Option& option, RecipeBuilder& builder) 
 std::vector<Family<Option>::Field> fields() {
   return {{"alignment", [](const Option& o) { return KnobValue{o.alignment}; }},
           {"sharers", [](const Option& o) { return KnobValue{o.sharers}; }},
+          {"pixels", [](const Option& o) { return KnobValue::only_if(o.pixels > 1, {o.pixels}); }},
           {"split", [](const Option& o) { return KnobValue::only_if(o.slices > 1, {o.slices}); }},
           {"passes", [](const Option& o) { return KnobValue::only_if(o.axes > 1, {o.axes}); }}};
 }

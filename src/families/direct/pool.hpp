@@ -12,6 +12,8 @@ class PoolPass {
   PoolPass(Problem problem, int alignment, int sharers, bool is_last, i64 slices = 1);
   /// The last pass of a problem that is taken in slices, whose results have this type.
   static PoolPass joining(const Problem& whole, Type type, int alignment, i64 slices);
+  /// The one pass in which a thread takes so many neighbouring outputs, as `refuse_strips` allows.
+  static PoolPass in_strips(const Problem& problem, int alignment, int pixels);
 
   const Config& config() const { return config_; }
   /// Of one slice.
@@ -27,6 +29,8 @@ class PoolPass {
   template <class Real>
   Pass make_for(const Problem& whole, Ref from, Ref to) const;
   i64 owners() const;
+  /// The instructions of a thread that takes a strip.
+  double strip_instructions() const;
 
   Problem problem_;
   Config config_;
@@ -35,5 +39,6 @@ class PoolPass {
 
 /// One whose cells a thread takes with no loop.
 bool is_small_window(const Problem& problem);
+Refusal refuse_strips(const Problem& problem, int pixels);
 
 }  // namespace ws::pool

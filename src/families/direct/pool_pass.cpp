@@ -48,6 +48,16 @@ std::optional<i64> cell_step(const Problem& problem) {
   return cells.single_stride();
 }
 
+/// The most neighbouring pixels that one access can move, in rows that end after `size`.
+int pixels_in_access(const Operand& operand, i64 size, int align) {
+  const int element = bytes_of(operand.type);
+  Alignment elements(operand.steps[3] == 1 ? std::clamp(align, element, 16) / element : 1);
+  elements.add(size);
+  for (const int axis : {0, 1, 2, 4})
+    if (operand.extents[axis] > 1) elements.add(operand.steps[axis]);
+  return elements.elements(1);
+}
+
 PoolAxis axis_of(const Pool& op, int axis) {
   const WindowAxis& a = op.axes[axis];
   return {.outputs = Divisor::of(op.outputs(axis)),
@@ -62,13 +72,17 @@ PoolAxis axis_of(const Pool& op, int axis) {
 KernelSource source_of(const Config& c) {
   const std::string config = fmt::format(
       ".input = {}, .out = {}, .maximum = {}, .zero_border = {}, .channels_last = {}, .wide = {}, .even = {},\n"
-      "    .vector = {}, .run = {}, .sharers = {}, .window = {{{}, {}, {}}}, .wide_accumulators = {}, .is_last = {}",
+      "    .vector = {}, .run = {}, .sharers = {}, .window = {{{}, {}, {}}}, .wide_accumulators = {}, .is_last = {},\n"
+      "    .strip = {{.pixels = {}, .stride = {}, .dilation = {}, .stored = {}, .row = {{{}, {}}}}}",
       spell(c.input), spell(c.out), c.maximum, c.zero_border, c.channels_last, c.wide, c.even, c.vector, c.run,
-      c.sharers, c.window[0], c.window[1], c.window[2], c.wide_accumulators, c.is_last);
+      c.sharers, c.window[0], c.window[1], c.window[2], c.wide_accumulators, c.is_last, c.strip.pixels, c.strip.stride,
+      c.strip.dilation, c.strip.stored, c.strip.row.vector, c.strip.row.lead);
+  const bool in_strips = c.strip.pixels > 1;
   return KernelText{.entry = fmt::format("{}pool_{}", c.maximum ? "max" : "avg", name_of(c.input)),
-                    .includes = {"pool.cuh"},
+                    .includes = {in_strips ? "pool/strips.cuh" : "pool/channels.cuh"},
                     .space = "pool",
                     .config = config,
+                    .kernel = in_strips ? "StripKernel<kConfig>" : "Kernel<kConfig>",
                     .threads = kThreads}
       .source();
 }
@@ -78,6 +92,19 @@ KernelSource source_of(const Config& c) {
 bool is_small_window(const Problem& problem) {
   constexpr i64 kLargestUnrolledWindow = 27;
   return problem.terms() <= kLargestUnrolledWindow;
+}
+
+Refusal refuse_strips(const Problem& problem, int pixels) {
+  constexpr i64 kMostPixels = 16, kMostHeld = 100;
+  const Pool& op = *problem.pool();
+  const WindowAxis& w = op.axes[2];
+  if (op.channels_last || !is_small_window(problem)) return "pixels takes NCHW, and a window of up to 27 cells";
+  if (const double span = span_of<double>(pixels, double(w.window), double(w.stride), double(w.dilation));
+      pixels > kMostPixels || span * double(op.taps() / w.window) > kMostHeld)
+    return fmt::format("{} pixels read rows of {:.0f} inputs, which registers cannot hold", pixels, span);
+  if (double(op.output_pixels()) * double(op.c) > kMaxIndex - kThreads || w.size + w.before + w.after > kMaxSize / 2)
+    return "pixels takes fewer than 2^31 outputs, and rows that are far shorter";
+  return std::nullopt;
 }
 
 PoolPass::PoolPass(Problem problem, int alignment, int sharers, bool is_last, i64 slices)
@@ -117,7 +144,34 @@ PoolPass PoolPass::joining(const Problem& whole, Type type, int alignment, i64 s
   return pass;
 }
 
-i64 PoolPass::owners() const { return problem_.pool()->output_pixels() * (problem_.pool()->c / config_.vector); }
+PoolPass PoolPass::in_strips(const Problem& problem, int alignment, int pixels) {
+  const std::vector<Operand> operands = all_operands(problem);
+  const PoolAxis w = axis_of(*problem.pool(), 2);
+  PoolPass pass(problem, 1, 1, true);
+  const int loaded = std::min(alignment, pixels_in_access(operands.front(), w.limit, problem.align));
+  pass.config_.strip = {.pixels = pixels,
+                        .stride = w.stride,
+                        .dilation = w.dilation.value,
+                        .stored = std::min({alignment, pixels & -pixels,
+                                            pixels_in_access(operands.back(), w.outputs.value, problem.align)}),
+                        .row = RowForm::of(loaded, i64(pixels) * w.stride, w.origin)};
+  return pass;
+}
+
+i64 PoolPass::owners() const {
+  const Pool& op = *problem_.pool();
+  const i64 rows = op.n * op.outputs(0) * op.outputs(1);
+  return rows * ceil_div<i64>(op.outputs(2), config_.strip.pixels) * (op.c / config_.vector);
+}
+
+double PoolPass::strip_instructions() const {
+  const Strip& s = config_.strip;
+  const double rows = config_.window[0] * config_.window[1],
+               span = span_of(s.pixels, config_.window[2], s.stride, s.dilation);
+  // A narrow load touches as many lines of L1 as a wide one.
+  const double loads = std::ceil((span + s.row.lead) / s.row.vector);
+  return rows * (12 * loads + 2 * span) + s.pixels * (config_.window[2] + (config_.maximum ? 2 : 25) + 12.0 / s.stored);
+}
 
 i64 PoolPass::blocks() const { return ceil_div<i64>(owners() * config_.sharers, kThreads); }
 
@@ -136,7 +190,8 @@ double PoolPass::estimate_us(const Target& target) const {
                                                 : 0;
   // Where cells are neither unrolled nor evenly spaced, each is found by division.
   const double per_load = (config_.even || config_.window[0] > 0 ? 10 : 60) + 2 * config_.vector * config_.run;
-  const double clocks = std::max(waves * 8 * (fit["pool.output_instructions"] + merging + loads * per_load),
+  const double taking = config_.strip.pixels > 1 ? strip_instructions() : loads * per_load;
+  const double clocks = std::max(waves * 8 * (fit["pool.output_instructions"] + merging + taking),
                                  std::max(fit["pool.latency_clocks"] * (1 + loads / 8), fetching) + merging);
   return fit["pool.launch_us"] + std::max(1e-3 * clocks / target.clock_ghz, target.roofline_us(problem_)) +
          1e-4 * clocks / target.clock_ghz;
@@ -153,6 +208,7 @@ Pass PoolPass::make_for(const Problem& whole, Ref from, Ref to) const {
   PassBuilder<Arguments<Real>> pass;
   auto& args = pass.arguments = {.count = owners(),
                                  .channels = Divisor::of(op.c / config_.vector),
+                                 .strips = Divisor::of(ceil_div<i64>(op.outputs(2), config_.strip.pixels)),
                                  .cells = int(cells_),
                                  .cell_stride = cell_step_ * bytes_of(config_.input),
                                  .blocks_per_slice = Divisor::of(blocks()),

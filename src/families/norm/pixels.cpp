@@ -1,5 +1,5 @@
 // The norms over each pixel's channels, and their gradients. Those of the weight and the bias are sums over pixels,
-// which take a pass of their own.
+// which take a pass of their own. The same kernel takes a group norm in NCHW whose groups fit in registers.
 #include <bit>
 
 #include "families/norm/passes.hpp"
@@ -23,13 +23,32 @@ struct Option {
 };
 
 Rule rule_of(const Norm& op) {
-  if (op.kind == Norm::Kind::layer) return Rule::layer;
+  if (op.kind == Norm::Kind::layer || op.kind == Norm::Kind::group) return Rule::layer;
   return op.kind == Norm::Kind::rms ? Rule::rms : Rule::l2;
+}
+
+bool takes(const Problem& problem) {
+  const Norm* op = problem.norm();
+  return op != nullptr && (op->is_per_pixel() || (op->kind == Norm::Kind::group && !op->channels_last &&
+                                                  !op->is_gradient && op->moments == Norm::Moments::none));
+}
+
+std::optional<Tensors> rows_of(const Request& request) {
+  return request.problem.norm()->is_per_pixel() ? tensors_to_apply(request, true) : groups_as_rows(request);
+}
+
+/// That a thread holds for so many of x. With groups as rows, a lone element counts as a quarter of a run.
+i64 held_runs(const Tensors& tensors, i64 each) {
+  const Form& form = tensors.form;
+  const int all = 1 + tensors.streamed_inputs();
+  if (!form.groups_as_rows) return each * all;
+  const int lone = form.run == 1 ? all : std::popcount(form.uniform & ~form.held);
+  return std::max(each * (all - lone) + ceil_div(each * lone, 4L), each);
 }
 
 /// Enough registers for the runs that are kept, and for the epilogue.
 int resident_blocks(const Tensors& tensors, const Config& c) {
-  const int runs = c.kept * (1 + tensors.streamed_inputs()) + (c.form.along_pixels ? 4 : 0) + (c.is_gradient ? 4 : 0);
+  const i64 runs = held_runs(tensors, c.kept) + (c.form.along_pixels ? 4 : 0) + (c.is_gradient ? 4 : 0);
   if (c.form.real == Type::f64 || runs > 8) return 2;
   return runs > 4 ? 3 : 4;
 }
@@ -66,9 +85,13 @@ Found<Option> search(const Request& request) {
   const int pinned = request.pin.get("sharers", 1);
   if (!std::has_single_bit(unsigned(pinned)) || pinned > kThreads)
     return {.refusals = {fmt::format("sharers is a power of two up to {}; got {}", kThreads, pinned)}};
-  const Tensors tensors = tensors_to_apply(request, true);
-  const Extents extents{double(tensors.rows.size()), double(tensors.channels), 1};
   const Norm& op = *request.problem.norm();
+  if (request.pin.get("kept", int(!op.is_per_pixel())) != int(!op.is_per_pixel()))
+    return {.refusals = {"kept is 1, and only for a group norm"}};
+  const std::optional<Tensors> rows = rows_of(request);
+  if (!rows) return {.refusals = {"kept=1 takes groups whose planes follow one another in every tensor"}};
+  const Tensors& tensors = *rows;
+  const Extents extents{double(tensors.rows.size()), double(tensors.channels), 1};
   Tiling summing;
   double summing_us = 0;
   if (op.is_affine) {
@@ -85,11 +108,14 @@ Found<Option> search(const Request& request) {
   for (const int across : request.pin.choices("sharers", {1, 2, 4, 8, 16, 32, 64, 128, 256})) {
     if (!options.empty() && across >= 2 * tensors.runs_across()) break;
     const i64 each = ceil_div<i64>(tensors.runs_across(), across);
-    const bool fits = each * (1 + tensors.streamed_inputs()) <= kMostKept;
+    const bool fits = held_runs(tensors, each) <= kMostKept;
+    if (!fits && !op.is_per_pixel()) continue;
     const Config config{tensors.form,         rule_of(op),    across,
                         fits ? int(each) : 0, op.is_gradient, affine_form_of(request.problem)};
     options.push_back({config, summing, {estimate_us(request, tensors, config) + summing_us, extents}});
   }
+  if (options.empty())
+    return {.refusals = {fmt::format("kept=1 has no registers for a group of {} elements", tensors.channels)}};
   keep_cheapest(options, 4, 2);
   return {std::move(options)};
 }
@@ -97,11 +123,12 @@ Found<Option> search(const Request& request) {
 template <class Real>
 Pass make_pass(const Request& request, const Config& c, Ref statistics) {
   constexpr std::array kRules{"layer", "rms", "l2"};
-  const Tensors tensors = tensors_to_apply(request, true);
+  const Tensors tensors = rows_of(request).value();
   PassBuilder<Arguments<Real>> pass;
   bind_tensors(pass, tensors);
   bind_affine(pass, request.problem);
   if (c.affine.exists) pass.bind(pass.arguments.statistics, statistics);
+  if (c.form.groups_as_rows) pass.arguments.plane = Divisor::of(request.problem.norm()->pixels());
   pass.arguments.eps = Real(request.problem.norm()->eps);
   const KernelText text{
       .entry = fmt::format("{}{}_{}", request.problem.name(), c.is_gradient ? "_gradient" : "", name_of(c.form.input)),
@@ -127,16 +154,16 @@ void emit(const Request& request, const Option& option, RecipeBuilder& builder) 
 
 std::vector<Family<Option>::Field> fields() {
   return {{"alignment", [](const Option& o) { return KnobValue{o.config.form.run}; }},
-          {"sharers", [](const Option& o) { return KnobValue{o.config.across}; }}};
+          {"sharers", [](const Option& o) { return KnobValue{o.config.across}; }},
+          {"kept", [](const Option& o) { return KnobValue::only_if(o.config.form.groups_as_rows, {1}); }}};
 }
 
 }  // namespace
 }  // namespace norm::pixels
 
 const KernelFamily& pixel_norm_family() {
-  static const auto& family = *new Family<norm::pixels::Option>(
-      "norm", norm::pixels::fields(), norm::pixels::search, norm::pixels::emit,
-      [](const Problem& p) { return p.norm() != nullptr && p.norm()->is_per_pixel(); });
+  static const auto& family = *new Family<norm::pixels::Option>("norm", norm::pixels::fields(), norm::pixels::search,
+                                                                norm::pixels::emit, norm::pixels::takes);
   return family;
 }
 

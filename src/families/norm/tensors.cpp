@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <numeric>
 
 #include "plan/spelling.hpp"
 
@@ -80,6 +81,12 @@ Tensors lower_operands(const Request& request, std::span<const Operand> operands
   return tensors;
 }
 
+std::vector<Operand> applied_operands(const Problem& problem) {
+  std::vector<Operand> operands = needed_operands(problem);
+  std::erase_if(operands, [](const Operand& operand) { return operand.slot >= kMoments; });
+  return operands;
+}
+
 }  // namespace
 
 int Tensors::streamed_inputs() const {
@@ -88,10 +95,35 @@ int Tensors::streamed_inputs() const {
 
 Tensors tensors_to_apply(const Request& request, bool as_one_image) {
   const Problem& problem = request.problem;
-  std::vector<Operand> operands = needed_operands(problem);
-  std::erase_if(operands, [](const Operand& operand) { return operand.slot >= kMoments; });
+  std::vector<Operand> operands = applied_operands(problem);
   if (problem.norm()->is_gradient) std::swap(operands[kFirst], operands[kSecond]);
   return lower_operands(request, operands, problem.chain(), problem.measure(), as_one_image);
+}
+
+std::optional<Tensors> groups_as_rows(const Request& request) {
+  const Norm& op = *request.problem.norm();
+  const i64 planes = op.c / op.groups;
+  const Five extents{op.n, op.sizes[0], op.sizes[1], op.sizes[2], planes};
+  const Five packed{0, op.sizes[1] * op.sizes[2], op.sizes[2], 1, op.pixels()};
+  const std::vector<Operand> given = applied_operands(request.problem);
+  std::vector<Operand> operands = given;
+  for (Operand& operand : operands) {
+    bool is_packed = true, is_uniform = operand.slot >= kFirstFused && !operand.is_output;
+    for (int axis = 1; axis < 5; ++axis) {
+      is_packed &= extents[axis] == 1 || operand.steps[axis] == packed[axis];
+      is_uniform &= extents[axis] == 1 || axis == 4 || operand.steps[axis] == 0;
+    }
+    if (!is_packed && !is_uniform) return std::nullopt;
+    operand.extents = {op.n, 1, 1, op.groups, planes * op.pixels()};
+    operand.steps = {operand.steps[0], 0, 0, op.groups > 1 ? planes * operand.steps[4] : 0, is_uniform ? 0 : 1};
+  }
+  Tensors tensors = lower_operands(request, operands, request.problem.chain(), Measure::moments, true);
+  if (tensors.form.along_pixels) return std::nullopt;
+  tensors.form.groups_as_rows = true;
+  tensors.form.run = int(std::gcd<i64>(tensors.form.run, op.pixels()));
+  for (size_t i = 0; i < given.size(); ++i)
+    if (operands[i].steps[4] == 0) tensors.views[i].second.column = given[i].steps[4] * bytes_of(given[i].type);
+  return tensors;
 }
 
 Tensors inputs_to_measure(const Request& request, bool as_one_image) {
@@ -118,8 +150,9 @@ std::string spell(const AffineForm& form) { return fmt::format("{{{}, {}}}", for
 std::string spell(const Form& f) {
   return fmt::format(
       "{{.input = {}, .real = {}, .chain = {},\n      .axes = {}, .along_pixels = {}, .run = {}, .held = {}, .uniform "
-      "= {}}}",
-      ws::spell(f.input), ws::spell(f.real), ws::spell(f.chain), f.axes, f.along_pixels, f.run, f.held, f.uniform);
+      "= {}, .groups_as_rows = {}}}",
+      ws::spell(f.input), ws::spell(f.real), ws::spell(f.chain), f.axes, f.along_pixels, f.run, f.held, f.uniform,
+      f.groups_as_rows);
 }
 
 double piece_efficiency(i64 bytes) {

@@ -24,6 +24,8 @@ struct Tensors {
 
 /// The tensors that normalising reads and writes. With `as_one_image`, all images' pixels are the rows of one.
 Tensors tensors_to_apply(const Request& request, bool as_one_image);
+/// The same with each group of a group norm as one row, if its planes follow one another in every tensor.
+std::optional<Tensors> groups_as_rows(const Request& request);
 /// Those alone that a norm measures, and those that the epilogue's last step does.
 Tensors inputs_to_measure(const Request& request, bool as_one_image);
 Tensors result_to_measure(const Request& request);

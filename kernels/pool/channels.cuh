@@ -1,57 +1,11 @@
 // Max and average pooling. A thread takes one output pixel and a vector of channels; for a large window, several
 // threads share the pixel. The same kernel makes each pass where a window is taken in slices, or one axis at a time.
 #pragma once
-#include "abi/pool.hpp"
-#include "element.cuh"
-#include "epilogue/activations.cuh"
+#include "pool/totals.cuh"
 #include "ptx/sync.cuh"
 #include "scheduler/dependent_launch.cuh"
 
 namespace ws::pool {
-
-/// The sums or maxima of N values at a time. Pairs of 16-bit values are compared without being widened.
-template <Config C, int N>
-class Totals {
- public:
-  using Acc = Either<C.maximum, RealOf<C.input>, AccumulatorOf<C.input, C.wide_accumulators>>;
-  using Loaded = Stored<C.input, N>;
-
-  WS_DEVICE static Acc combine(Acc a, Acc b) {
-    if constexpr (C.maximum) return max_nan(a, b);
-    else return a + b;
-  }
-
-  WS_DEVICE Totals() {
-    constexpr u32 kLowestPair = C.input == Type::f16 ? 0xfc00fc00 : 0xff80ff80;
-    WS_UNROLL
-    for (auto& total : totals_) {
-      if constexpr (kInPairs) total = kLowestPair;
-      else total = C.maximum ? Acc(-infinity()) : 0;
-    }
-  }
-
-  /// What is not `inside` the image has been loaded as zeros.
-  WS_DEVICE void add(const Loaded& values, bool inside) {
-    WS_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      auto total = totals_[i];
-      if constexpr (kInPairs) total = ptx::max_nan_pairs<C.input>(total, values.v[i]);
-      else total = combine(total, element_of<C.input, Acc, N>(values, i));
-      totals_[i] = inside || !C.maximum ? total : totals_[i];
-    }
-  }
-
-  WS_DEVICE Acc at(int i) const {
-    if constexpr (kInPairs) return element_of<C.input, Acc, 2>({{totals_[i / 2]}}, i % 2);
-    else return totals_[i];
-  }
-
- private:
-  static constexpr bool kInPairs = C.maximum && is_half(C.input) && N > 1;
-  static constexpr int kCount = kInPairs ? N / 2 : N;
-
-  Either<kInPairs, u32, Acc> totals_[kCount];
-};
 
 template <Config C>
 class Kernel {
@@ -97,8 +51,6 @@ class Kernel {
       return radix.pop(index);
     }
   }
-
-  WS_DEVICE static int corner(const PoolAxis& axis, int output) { return output * axis.stride + axis.origin; }
 
   WS_DEVICE void locate(i64 flat) {
     auto index = Either<C.wide, i64, int>(flat);
@@ -194,31 +146,12 @@ class Kernel {
       acc[i % C.vector] = Window::combine(acc[i % C.vector], ptx::load_shared<Acc>(at(i / C.vector, i % C.vector)));
   }
 
-  /// The cells of the problem's window that lie in the image, or with `padded` in it or its padding.
-  WS_DEVICE int count_cells(bool padded) const {
-    int count = 1;
-    WS_UNROLL
-    for (int axis = 0; axis < 3; ++axis) {
-      const PoolAxis& a = args_.whole[axis];
-      const auto taps_before = [&](int end) {
-        const int distance = end - corner(a, output_[axis]);
-        return distance > 0 ? smaller(a.dilation.quotient(distance - 1) + 1, a.window.value) : 0;
-      };
-      count *= padded ? taps_before(a.padded_end) : taps_before(a.limit) - taps_before(0);
-    }
-    return count;
-  }
-
   WS_DEVICE void store(const Acc (&acc)[C.vector], Address to) const {
     if constexpr (C.is_last) {
-      const int cells = count_cells(C.zero_border);
-      const bool meets_zero = C.zero_border && cells > count_cells(false);
+      const Finish<C> finish(args_, output_);
       Real v[C.vector] = {};
       WS_UNROLL
-      for (int i = 0; i < C.vector; ++i) {
-        if constexpr (C.maximum) v[i] = args_.alpha * (meets_zero ? max_nan(acc[i], Real(0)) : acc[i]);
-        else v[i] = args_.alpha * (Real(acc[i]) / Real(larger(cells, 1)));
-      }
+      for (int i = 0; i < C.vector; ++i) v[i] = finish(acc[i]);
       store_run<C.out>(to, v);
     } else {
       store_run<C.out>(to, acc);
