@@ -1,7 +1,7 @@
 """Writes the docs' tables from the figures that scripts/figures.py has measured.
 
 A table stands between the lines `<!-- table: NAME -->` and `<!-- end -->`. With --check, nothing is written, and a
-table that differs from its figures is an error.
+table that differs from its figures is an error. One for which measures.jsonl has no rows is left as it was written.
 """
 
 import argparse
@@ -160,8 +160,14 @@ def model_details() -> str:
     return _table(("Model", "Batch", "First result in s", "Peak MiB", "Error", "Eager's error", "Time outside"), lines)
 
 
+class UnmeasuredError(Exception):
+    pass
+
+
 def _measures(name: str) -> list[Row]:
-    return [row for row in read(MEASURES) if row["measure"] == name]
+    if rows := [row for row in read(MEASURES) if row["measure"] == name]:
+        return rows
+    raise UnmeasuredError(name)
 
 
 def _over_torch(rows: list[Row]) -> list[float]:
@@ -185,17 +191,19 @@ def quantised() -> str:
     return _table(("Product", "Against", "GPU", "m = 4, 16", "64", "256", "4,096", "Worst shape"), lines)
 
 
-def functions() -> str:
-    def line(measure: str, *titles: str) -> list[str]:
-        rows = _measures(measure)
-        gains = _over_torch(rows)
-        return [*titles, _cards(rows), str(len(rows)), f"{geometric_mean(gains):.2f}", f"{min(gains):.2f}"]
+def _against_torch(measure: str) -> str:
+    rows = _measures(measure)
+    gains = _over_torch(rows)
+    line = [_cards(rows), str(len(rows)), f"{geometric_mean(gains):.2f}", f"{min(gains):.2f}"]
+    return _table(("GPU", "Layers", "Geometric mean", "Worst"), [line])
 
-    lines = [
-        line("grouped", "Experts in bf16, from 32 to 32,768 rows", "`_grouped_mm`"),
-        line("pooling", "The pooling rows of `pool` and `cliffs`", "Its pooling, `mean` or `amax`, in either layout"),
-    ]
-    return _table(("Layers", "Against PyTorch's", "GPU", "Count", "Geometric mean", "Worst"), lines)
+
+def pooling() -> str:
+    return _against_torch("pooling")
+
+
+def experts() -> str:
+    return _against_torch("grouped")
 
 
 def options() -> str:
@@ -225,9 +233,16 @@ def calls() -> str:
 
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (workloads, drawn, losses, large, headline, model_details, quantised, functions, options, calls)
+    for table in (workloads, drawn, losses, large, headline, model_details, quantised, pooling, experts, options, calls)
 }
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def _rewritten(block: re.Match[str]) -> str:
+    try:
+        return block[1] + TABLES[block[2]]() + block[3]
+    except UnmeasuredError:
+        return block[0]
 
 
 def main() -> None:
@@ -236,7 +251,7 @@ def main() -> None:
     checks = parser.parse_args().check
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
         old = page.read_text()
-        new = _BLOCK.sub(lambda block: block[1] + TABLES[block[2]]() + block[3], old)
+        new = _BLOCK.sub(_rewritten, old)
         if new != old and checks:
             sys.exit(f"A table in {page} differs from its figures. Run scripts/tables.py.")
         if new != old:

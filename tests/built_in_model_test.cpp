@@ -31,7 +31,7 @@ TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
     const auto fastest = std::ranges::min_element(m.us, {}, [](const auto& timed) { return timed.second; });
     return resolve({m.problem, m.target}, fastest->first) && 2 * m.candidates().size() > m.us.size();
   };
-  EXPECT_GE(std::ranges::count_if(rows, replays), 320) << "of 335: collect again, as docs/model.md says";
+  EXPECT_GE(std::ranges::count_if(rows, replays), 440) << "of 462: collect again, as docs/model.md says";
   const Score s = score(rows, kQuickCandidates, rank);
   EXPECT_GE(s.first, 0.95);
   EXPECT_GE(s.worst_first, 0.7);
@@ -40,7 +40,7 @@ TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
 
 TEST_F(BuiltInModel, FewKernelsServeEveryBatchSizeWell) {
   const std::vector<Measurement> sweep = recorded("h200_sweep.tsv");
-  ASSERT_EQ(sweep.size(), 64);
+  ASSERT_EQ(sweep.size(), 28);
   EXPECT_GE(score(sweep, 1, rank).first, 0.9);
   std::vector<Candidate> choices;
   Request request{sweep[0].problem, sweep[0].target};

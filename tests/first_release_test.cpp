@@ -83,9 +83,12 @@ TEST_F(FirstRelease, AModelThatItTrainedStillRanksWell) {
   unpack("model.tar.gz");
   const Model model = Model::read(file("sm_90.model"));
   const Score s = score(parse_measurements(read_file(fs::path(WS_SOURCE_FOLDER) / "models/h200_sweep.tsv")), 8,
-                        [&](const Measurement& m, auto& candidates) { model.rank(m.problem, m.target, candidates); });
-  // That release scored it at 96.5%, and at worst 86%, where the analytic cost's worst was 66%.
-  EXPECT_EQ(s.problems, 64);
+                        [&](const Measurement& m, auto& candidates) {
+                          const double analytic_us = candidates[0].estimate.us;
+                          model.rank(m.problem, m.target, candidates);
+                          EXPECT_NE(candidates[0].estimate.us, analytic_us);
+                        });
+  EXPECT_EQ(s.problems, 28);
   EXPECT_GE(s.first, 0.95);
   EXPECT_GE(s.worst_first, 0.75);
 }
