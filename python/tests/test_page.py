@@ -8,6 +8,7 @@ from conftest import COMMAND, SOURCE, run
 from playwright.sync_api import sync_playwright
 
 ROWS = [json.loads(line) for line in (SOURCE / "docs/performance.jsonl").read_text().splitlines()]
+RACED = [row for row in ROWS if "vendor_us" in row]
 ODD_NAME = '</script><img src=x onerror="document.title=1">'
 
 
@@ -40,12 +41,13 @@ def test_it_shows_every_row_as_text_within_the_window(page):
     assert page.title() == "warpsmith on the " + " and ".join(dict.fromkeys(row["device"] for row in ROWS))
     versions = [f"{name} {number}" for name, number in ROWS[0]["versions"].items()]
     assert page.locator("#versions").inner_text().split(" · ") == [*versions, "cuDNN <i>9</i>"]
-    assert page.locator("#roofline .point").count() == page.locator("#bars i").count() == len(ROWS)
+    assert page.locator("#roofline .point").count() == len(ROWS)
+    assert page.locator("#bars i").count() == len(RACED)
     assert page.locator("tr.failed td").first.inner_text() == ODD_NAME
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
     heading, first = page.get_by_role("button", name="Speed-up"), page.locator("#rows td").first
-    by_speedup = sorted(ROWS, key=lambda row: row["vendor_us"] / row["us"])
+    by_speedup = sorted(RACED, key=lambda row: row["vendor_us"] / row["us"])
     for expected in (by_speedup[0], by_speedup[-1]):
         heading.click()
         assert first.inner_text() == expected["name"]

@@ -52,8 +52,7 @@ class Rewrite final : public Strategy {
     const double us = norm::measure_us(request.target, result, tiling) +
                       (slices > 1 ? norm::join_us(request.target, norm::Parts::of(result, slices)) : 0);
     for (Candidate& part : proposal.candidates)
-      part = {this,   shared, part.knobs.with("moments", {kSeparate}), part.estimate.plus(us),
-              tiling, {part}};
+      part = {this, shared, part.knobs.with("moments", {kSeparate}), part.estimate.plus(us), tiling, {part}};
     return proposal;
   }
 

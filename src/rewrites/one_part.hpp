@@ -55,7 +55,8 @@ class OnePartRewrite : public Strategy {
     keep_cheapest(proposal.candidates, 8, 1.5);
     const auto shared = std::make_shared<const Request>(request);
     for (Candidate& part : proposal.candidates) {
-      const Estimate estimate{part.estimate.us + own.us, own.extents.value_or(part.estimate.extents), part.estimate.limits};
+      const Estimate estimate{part.estimate.us + own.us, own.extents.value_or(part.estimate.extents),
+                              part.estimate.limits};
       part = {this, shared, part.knobs.with(knob_, {1}), estimate, {}, {part}};
     }
     return proposal;

@@ -61,7 +61,8 @@ double estimate_us(const ImplicitGemm& gemm, const Config& c, const Target& targ
   const double filters = fit["depthwise.filter_clocks"] * double(tiling.taps * tiling.lanes) * vector / kThreads;
   const auto blocks = double(ceil_div<i64>(tiling.blocks, target.multiprocessors));
   const double resident = std::min(blocks, std::floor(512.0 / double(registers(c))));
-  const double clocks = filters +
+  const double clocks =
+      filters +
       blocks * std::max(instructions,
                         (instructions + fit["depthwise.latency_clocks"] * (rows / rows_at_once(c) + 1)) / resident);
   return fit["depthwise.launch_us"] +

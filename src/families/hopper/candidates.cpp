@@ -331,7 +331,7 @@ class Search {
 
   void add(Option option) {
     option.estimate = option.config.moments ? estimate_with_moments(request_, gemm_, option)
-                                               : estimate_of(gemm_, option, request_.target);
+                                            : estimate_of(gemm_, option, request_.target);
     options_.push_back(option);
   }
 
