@@ -78,7 +78,7 @@ class StripKernel {
   }
 
   WS_DEVICE void store(const Acc (&columns)[kSpan], int first) const {
-    Real v[kStrip.stored];
+    Real v[kStrip.stored] = {};
     WS_UNROLL
     for (int i = 0; i < kStrip.stored; ++i) {
       const int left = (first + i) * kStrip.stride;
