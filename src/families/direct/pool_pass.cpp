@@ -99,8 +99,8 @@ Refusal refuse_strips(const Problem& problem, int pixels) {
   const Pool& op = *problem.pool();
   const WindowAxis& w = op.axes[2];
   if (op.channels_last || !is_small_window(problem)) return "pixels takes NCHW, and a window of up to 27 cells";
-  if (const double span = span_of<double>(pixels, double(w.window), double(w.stride), double(w.dilation));
-      pixels > kMostPixels || span * double(op.taps() / w.window) > kMostHeld)
+  if (const auto span = span_of<double>(pixels, double(w.window), double(w.stride), double(w.dilation));
+      pixels > kMostPixels || span * double(op.axes[0].window * op.axes[1].window) > kMostHeld)
     return fmt::format("{} pixels read rows of {:.0f} inputs, which registers cannot hold", pixels, span);
   if (double(op.output_pixels()) * double(op.c) > kMaxIndex - kThreads || w.size + w.before + w.after > kMaxSize / 2)
     return "pixels takes fewer than 2^31 outputs, and rows that are far shorter";
