@@ -81,11 +81,13 @@ int Target::persistent_clusters(int blocks, int resident, int units) const {
   return ceil_div(units, ceil_div(units, most));
 }
 
+int Target::register_room(int threads, int registers) {
+  return 512 / round_up(std::max(registers, 1), 8) * 128 / threads;
+}
+
 int Target::resident_blocks(int threads, int registers, int shared_bytes) const {
-  // Each quarter of a multiprocessor has its own 512 registers a lane.
-  const int by_registers = 512 / round_up(std::max(registers, 1), 8) * 128 / threads;
   return std::max(
-      1, std::min({threads_per_multiprocessor() / threads, by_registers,
+      1, std::min({threads_per_multiprocessor() / threads, register_room(threads, registers),
                    (shared_per_block + kReserved) / (shared_bytes + kReserved), threads_per_multiprocessor() / 64}));
 }
 

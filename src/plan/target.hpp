@@ -30,6 +30,8 @@ struct Target {
   std::vector<std::string> runnable_architectures() const;
 
   int threads_per_multiprocessor() const;
+  /// How many such blocks a multiprocessor has registers for, which may be none. Each of its quarters has 512 a lane.
+  static int register_room(int threads, int registers);
   /// How many such blocks fit on a multiprocessor at once.
   int resident_blocks(int threads, int registers, int shared_bytes) const;
   /// How many clusters of so many blocks run at once, if `resident` blocks fit on a multiprocessor.

@@ -112,11 +112,12 @@ double result_size(const Conv& p) {
 
 double adding_us(const Problem& p, const Sums& sums, const Target& target) {
   const Costs& fit = costs_for(target);
-  const double instructions = fit["col2im.output_instructions"] * result_size(as_transposed(p)) +
+  const double outputs = result_size(as_transposed(p));
+  const double instructions = fit["col2im.output_instructions"] * outputs +
                               fit["col2im.sum_instructions"] * sums.bytes / bytes_of(sums.gemm.out);
   return fit["col2im.launch_us"] +
          std::max(1e-3 * instructions / (100 * target.multiprocessors * target.sustained_ghz()),
-                  1e-3 * (sums.bytes + result_size(as_transposed(p)) * bytes_of(p.out)) / target.sustained_gbps());
+                  1e-3 * (sums.bytes + outputs * bytes_of(p.out)) / target.sustained_gbps());
 }
 
 bool is_legal(const Problem& problem) {

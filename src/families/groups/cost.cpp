@@ -79,8 +79,7 @@ int registers(const Config& c, const Target& target) {
 }
 
 int register_room(const Config& c, const Target& target) {
-  // Each quarter of a multiprocessor has its own 512 registers a lane.
-  return 512 / registers(c, target) * 128 / Layout(c).threads;
+  return Target::register_room(Layout(c).threads, registers(c, target));
 }
 
 double estimate_us(const ImplicitGemm& gemm, const Config& c, const Tiling& tiling, const Target& target) {

@@ -113,6 +113,10 @@ int shared_budget(const Config& config, const Target& target);
 /// make all blocks queue for the same few lines of L2.
 Kept kept_operands(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
+/// Adds the loader's options, or says why it has none. `spare_sums` is why it has sums that the result lacks.
+Refusal search_configs(const Request& request, const ImplicitGemm& gemm, Load load, std::vector<Option>& options,
+                       int panel = Config().panel, const Refusal& spare_sums = std::nullopt);
+
 Estimate estimate_of(const ImplicitGemm& gemm, const Option& option, const Target& target);
 
 MapSpec map_of_a(const ImplicitGemm& gemm, const Config& config);
