@@ -60,7 +60,7 @@ wheel: SETUP_FLAGS = --peers --python
 wheel: setup
 	scripts/wheel.sh wheelhouse
 
-# With the package installed, on a machine with a GPU. make figures PARTS="training layers-1"
+# With the package installed, on a machine with a GPU. make figures PARTS="training norms"
 figures:
 	python scripts/figures.py $(PARTS)
 	python scripts/tables.py

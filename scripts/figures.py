@@ -18,7 +18,7 @@ from typing import Any
 ROOT = Path(__file__).parents[1]
 LAYERS, MODELS, MEASURES = (ROOT / f"docs/{name}.jsonl" for name in ("performance", "models", "measures"))
 UNQUOTED = ("candidates", "kernels")
-DRAWN_SEED = 303
+DRAWN_SEED = 404
 """The built-in model's training, and the work on the kernels, drew with others."""
 
 UPSAMPLING = "conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2"
@@ -59,8 +59,7 @@ def _workload(name: str) -> Path:
 
 
 def layers(*workloads: str) -> None:
-    for name in workloads:
-        _merge(LAYERS, "workload", _warpsmith("bench", _workload(name)))
+    _merge(LAYERS, "workload", _warpsmith("bench", *map(_workload, workloads)))
 
 
 def drawn() -> None:

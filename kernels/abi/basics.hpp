@@ -110,6 +110,12 @@ struct Divisor {
     n = rest;
     return digit;
   }
+  /// The multiplier is exact only below 2^31.
+  WS_INLINE constexpr int pop(i64& n) const {
+    const int digit = int(n % value);
+    n /= value;
+    return digit;
+  }
 };
 
 /// TMA's opaque description of a tensor.

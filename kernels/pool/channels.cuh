@@ -42,27 +42,17 @@ class Kernel {
     bool inside;
   };
 
-  WS_DEVICE static int pop(const Divisor& radix, Either<C.wide, i64, int>& index) {
-    if constexpr (C.wide) {
-      const int digit = int(index % radix.value);
-      index /= radix.value;
-      return digit;
-    } else {
-      return radix.pop(index);
-    }
-  }
-
   WS_DEVICE void locate(i64 flat) {
     auto index = Either<C.wide, i64, int>(flat);
-    int channel = C.channels_last ? pop(args_.channels, index) : 0;
+    int channel = C.channels_last ? args_.channels.pop(index) : 0;
     WS_UNROLL
     for (int i = 0; i < 3; ++i) {  // if it counts down, NVRTC 13.0 never finishes the NCHW kernel
       const int axis = 2 - i;
-      output_[axis] = pop(args_.axes[axis].outputs, index);
+      output_[axis] = args_.axes[axis].outputs.pop(index);
       x_ += corner(args_.axes[axis], output_[axis]) * args_.x_strides[1 + axis];
       y_ += output_[axis] * args_.y_strides[1 + axis];
     }
-    if (!C.channels_last) channel = pop(args_.channels, index);
+    if (!C.channels_last) channel = args_.channels.pop(index);
     x_ += index * args_.x_strides[0] + channel * C.vector * args_.x_strides[4];
     y_ += index * args_.y_strides[0] + channel * C.vector * args_.y_strides[4];
   }

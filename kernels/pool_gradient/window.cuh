@@ -57,20 +57,11 @@ WS_DEVICE i64 own_item() {
 template <Config C>
 WS_DEVICE Place<C> own_place(const Items& items) {
   auto index = Either<C.wide, i64, int>(smaller(own_item<C>(), items.count - 1));
-  const auto pop = [&](const Divisor& radix) {
-    if constexpr (C.wide) {
-      const int digit = int(index % radix.value);
-      index /= radix.value;
-      return digit;
-    } else {
-      return radix.pop(index);
-    }
-  };
   Place<C> place{.spacing = items.channels.value * C.vector};
-  if (C.channels_last) place.channel = pop(items.channels) * C.vector;
+  if (C.channels_last) place.channel = items.channels.pop(index) * C.vector;
   WS_UNROLL
-  for (int i = 0; i < C.rank; ++i) place.at[2 - i] = pop(items.extents[2 - i]);
-  if (!C.channels_last) place.channel = pop(items.channels) * C.vector;
+  for (int i = 0; i < C.rank; ++i) place.at[2 - i] = items.extents[2 - i].pop(index);
+  if (!C.channels_last) place.channel = items.channels.pop(index) * C.vector;
   place.image = int(index);
   return place;
 }

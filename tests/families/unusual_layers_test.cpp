@@ -144,6 +144,7 @@ TEST_P(UnusualLayers, PoolingInSlices) {
   expect_right("avgpool f16 n=2 c=24 h=40 w=37 r=40 s=37", "direct:sharers=64,split=3");
   expect_right("avgpool s8 n=2 c=3 h=24 w=20 r=24 s=20 layout=nchw", "direct:sharers=256,split=2");
   expect_right("maxpool e4m3 n=1 c=5 h=30 w=9 r=20 s=7 stride=9 pad=3 border=zero ceil=1", "direct:sharers=4,split=35");
+  expect_right("avgpool s8 n=2 c=32 h=9 w=20 r=9 s=20", "direct:sharers=64,split=2");
 }
 
 TEST_P(UnusualLayers, PoolingOneAxisAtATime) {

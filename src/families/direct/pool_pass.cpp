@@ -8,12 +8,14 @@
 namespace ws::pool {
 namespace {
 
-/// The most channels that both tensors let a thread move in one access.
-int widest_vector(const Problem& problem) {
+/// The most channels that both tensors let a thread move in one access. Sharers load far more than they store, so a
+/// result of a wider type may take them several.
+int widest_vector(const Problem& problem, int sharers) {
   Alignment elements(16 / bytes_of(problem.dtype));
   elements.add(problem.pool()->c);
   for (const Operand& operand : all_operands(problem)) {
-    elements.add(operand.steps[4] == 1 ? std::max(problem.align / bytes_of(operand.type), 1) : 1);
+    if (operand.steps[4] != 1) return 1;
+    if (sharers == 1 || problem.align < 16) elements.add(std::max(problem.align / bytes_of(operand.type), 1));
     for (int axis = 0; axis < 4; ++axis)
       if (operand.extents[axis] > 1) elements.add(operand.steps[axis]);
   }
@@ -120,7 +122,7 @@ PoolPass::PoolPass(Problem problem, int alignment, int sharers, bool is_last, i6
              .zero_border = op.zero_border,
              .channels_last = op.channels_last,
              .even = even,
-             .vector = std::min(alignment, widest_vector(p)),
+             .vector = std::min(alignment, widest_vector(p, sharers)),
              .sharers = sharers,
              .wide_accumulators = is_integer(p.dtype) && !op.maximum && p.terms() > INT32_MAX / 255,
              .is_last = is_last};
