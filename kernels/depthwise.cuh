@@ -69,10 +69,12 @@ class Kernel {
     WS_NO_UNROLL
     for (int first = 0; first < rows(); first += kAtOnce) {
       Inputs inputs[kAtOnce] = {};
+      bool counts[kAtOnce];
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) run.load(inputs[i], first + i);
+      for (int i = 0; i < kAtOnce; ++i) counts[i] = run.load(inputs[i], first + i);
       WS_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) add_row(acc, inputs[i], first + i, lane);
+      for (int i = 0; i < kAtOnce; ++i)
+        if (counts[i]) add_row(acc, inputs[i], first + i, lane);
     }
     const Scatter<C.input, C.result> scatter(args_.result, 0, channel);
     WS_UNROLL
@@ -93,8 +95,8 @@ class Kernel {
         WS_UNROLL
         for (int i = 0; i < C.pixels * kPart; ++i) {
           const int pixel = i / kPart, channel = part * kPart + i % kPart;
-          acc[pixel][channel] +=
-              weights.v[i % kPart] * Run<C>::value(inputs[pixel * C.stride + s * C.dilation], channel);
+          const int input = pixel * C.stride + s * C.dilation;
+          if (is_stored(C, input)) acc[pixel][channel] += weights.v[i % kPart] * Run<C>::value(inputs[input], channel);
         }
       }
     }

@@ -22,12 +22,14 @@ DRAWN_SEED = 404
 """The built-in model's training, and the work on the kernels, drew with others."""
 
 UPSAMPLING = "conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2"
+POINTWISE = "conv bf16 n=64 c=64 h=56 w=56 k=256 r=1 s=1 epilogue=bias"
 MEASURED = {
-    "3x3 layer of 256 channels": "conv bf16 n=1 c=256 h=384 w=384 k=256 r=3 s=3 pad=1 epilogue=bias",
-    "3x3 layer of 128 channels": "conv bf16 n=1 c=128 h=768 w=768 k=128 r=3 s=3 pad=1 epilogue=bias",
-    "1x1 layer that writes 100 MB": "conv bf16 n=64 c=64 h=56 w=56 k=256 r=1 s=1 epilogue=bias",
+    "a 3x3 layer of 256 channels": "conv bf16 n=1 c=256 h=384 w=384 k=256 r=3 s=3 pad=1 epilogue=bias+moments",
+    "a 3x3 layer of 128 channels": "conv bf16 n=1 c=128 h=768 w=768 k=128 r=3 s=3 pad=1 epilogue=bias+moments",
+    "a 1x1 layer that writes 100 MB, for each of 64 images": f"{POINTWISE}+moments",
+    "a 1x1 layer that writes 100 MB, over the batch": f"{POINTWISE}+batch_moments",
 }
-"""Layers that are timed with and without the step `moments`."""
+"""Layers that are timed with and without their last step."""
 
 Row = dict[str, Any]
 
@@ -108,7 +110,7 @@ def options() -> None:
         _compare(f"invariant {name}", {row: (text, f"{text} invariant=1") for row, text in _problems(name)}, "first")
     _compare("winograd", {row: (text.replace(" math=fast", ""), text) for row, text in _problems("winograd")})
     _compare("upsampling", {UPSAMPLING: (UPSAMPLING, f"{UPSAMPLING} math=fast")})
-    _compare("moments", {name: (text, f"{text}+moments") for name, text in MEASURED.items()})
+    _compare("moments", {name: (text.rpartition("+")[0], text) for name, text in MEASURED.items()})
 
 
 PARTS: dict[str, Callable[[], None]] = {

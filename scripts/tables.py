@@ -215,7 +215,7 @@ def options() -> str:
     lines = [
         *(line(f"`math=fast` on `winograd`'s `{rows}` rows", "winograd", rows) for rows in ("video", "image", "wan")),
         line("`math=fast` on a 3x3 layer of 512 channels, with `upsample=2`", "upsampling"),
-        *(line(f"`moments` after a {row['case']}", "moments", row["case"]) for row in _measures("moments")),
+        *(line(f"Moments after {row['case']}", "moments", row["case"]) for row in _measures("moments")),
         *(line(f"`invariant=1` on `{name}`, untuned", f"invariant {name}") for name in ("llm", "resnet50")),
     ]
     return _table(("Option", "GPU", "Layers", "Geometric mean", "Least", "Most"), lines)

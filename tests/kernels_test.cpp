@@ -242,26 +242,36 @@ TEST_F(LargeProblems, PassTheLimitsOfGridsAnd32BitOffsets) {
 }
 
 /// Its reference would take five times the memory, so every input is 3, and the ends of each plane are read.
-TEST_F(LargeProblems, OnlyTheOutputIsHuge) {
-  const Request request = request_for(device(), "conv bf16 n=1 c=3 d=24 h=1008 w=1792 k=128 t=3 r=3 s=3 pad=1");
-  const Executable executable(device(), request.problem, propose(request).candidates.front().recipe());
-  EXPECT_EQ(executable.workspace_bytes(), 0);
-  const std::unique_ptr<Queue> queue = device().make_queue();
-  const OperandSet set(device(), *queue, needed_operands(request.problem), 16);
+void expect_a_huge_output_right(Device& device, size_t max_workspace) {
+  Request request = request_for(device, "conv bf16 n=1 c=3 d=24 h=1008 w=1792 k=128 t=3 r=3 s=3 pad=1");
+  request.max_workspace = max_workspace;
+  const Executable executable(device, request.problem, propose(request).candidates.front().recipe());
+  ASSERT_LE(executable.workspace_bytes(), max_workspace);
+  const std::unique_ptr<Queue> queue = device.make_queue();
+  const OperandSet set(device, *queue, needed_operands(request.problem), 16);
   for (const Operand& operand : set.operands())
     queue->set(set.addresses()[operand.slot], operand.is_output ? 0 : 0x40, operand.span_bytes());
-  executable.run(set.addresses(), queue->stream());
+  const Buffer workspace(device, executable.workspace_bytes() + OperandSet::kGuardBytes);
+  Addresses addresses = set.addresses();
+  addresses[kWorkspace] = workspace.address();
+  executable.run(addresses, queue->stream());
   constexpr i64 kRowBytes = 2L * 1792 * 128;
   for (i64 z = 0; z < 24; ++z) {
     for (const i64 y : {0, 500, 1007}) {
       const double taps = (z % 23 == 0 ? 2 : 3) * (y % 1007 == 0 ? 2 : 3);
       Values row(kRowBytes / 2, 27 * 3 * taps);
-      std::fill_n(row.begin(), 128, 27 * 2 * taps), std::fill_n(row.rbegin(), 128, 27 * 2 * taps);
-      ASSERT_TRUE(queue->download(set.addresses()[kOut] + (z * 1008 + y) * kRowBytes, kRowBytes) ==
+      std::fill_n(row.begin(), 128, 27 * 2 * taps);
+      std::fill_n(row.rbegin(), 128, 27 * 2 * taps);
+      ASSERT_TRUE(queue->download(addresses[kOut] + (z * 1008 + y) * kRowBytes, kRowBytes) ==
                   encode_all(Type::bf16, row))
-          << z << ", " << y;
+          << z << ", " << y << " with a cap of " << max_workspace;
     }
   }
+}
+
+TEST_F(LargeProblems, OnlyTheOutputIsHuge) {
+  expect_a_huge_output_right(device(), 0);
+  expect_a_huge_output_right(device(), SIZE_MAX);
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ struct Config {
   bool in_parts = false;  ///< a row is too wide for registers, so each `window` taps of it count as a row of their own
   int repeat = 1;         ///< neighbours in a vector of results that read the same channel of the image
   int upsample[3] = {1, 1, 1};  ///< along d, h and w
+  bool spreads = false;         ///< `upsample` puts gaps between the pixels, as in a strided gradient
+  int phase = 0;                ///< then, how far a run's first input lies past a stored pixel
   ResultForm result;
 };
 
@@ -21,6 +23,10 @@ constexpr int kThreads = 128, kWgradThreads = 256;
 /// The window's rows that a thread holds at a time, and the inputs in each.
 WS_INLINE constexpr int rows_at_once(const Config& c) { return larger(c.rows, 1); }
 WS_INLINE constexpr i64 inputs_of(const Config& c) { return span_of<i64>(c.pixels, c.window, c.stride, c.dilation); }
+/// Whether that input of a row is no gap.
+WS_INLINE constexpr bool is_stored(const Config& c, int input) {
+  return !c.spreads || (c.phase + input) % c.upsample[2] == 0;
+}
 
 /// A piece is a run of pixels.
 struct RunWindows : Windows {

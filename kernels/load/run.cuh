@@ -48,20 +48,22 @@ class Run {
     return element_of<C.input, AccumulatorOf<C.input, C.result.wide>, C.vector / C.repeat>(input, channel / C.repeat);
   }
 
-  /// Leaves what falls in the padding as it is.
-  WS_DEVICE void load(Row& inputs, int row) const {
+  /// Leaves what falls in the padding or a gap as it is. Returns false if the whole row is a gap.
+  WS_DEVICE bool load(Row& inputs, int row) const {
     const SlidingAxis &d = windows_.axes[0], &h = windows_.axes[1], &w = windows_.axes[2];
     const int skipped = pop_part<C>(windows_, row) * C.dilation;
     const int y = y_ + h.window.pop(row) * h.dilation, z = z_ + row * d.dilation;
     const u32 stored_y = u32(y) / kUpsampleH, stored_z = u32(z) / kUpsampleD;
     const Address from = corner_ + int(stored_z) * d.x_stride + int(stored_y) * h.x_stride;
-    const bool inside = stored_y < u32(h.size) && stored_z < u32(d.size);
+    const bool is_gap = C.spreads && (u32(y) % kUpsampleH != 0 || u32(z) % kUpsampleD != 0);
+    const bool inside = stored_y < u32(h.size) && stored_z < u32(d.size) && !is_gap;
     WS_UNROLL
     for (int i = 0; i < kSpan; ++i) {
       const u32 stored_x = (u32(x_) + skipped + i) / kUpsampleW;
       const Address at = kUpsampleW == 1 ? from + skipped * w.x_stride + i * w.x_stride : from + stored_x * w.x_stride;
-      if (inside && stored_x < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(at);
+      if (is_stored(C, i) && inside && stored_x < u32(w.size)) inputs[i] = ptx::load_global<Loaded>(at);
     }
+    return !is_gap;
   }
 
  private:

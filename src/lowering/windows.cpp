@@ -24,14 +24,14 @@ int image_vector(const ImplicitGemm& gemm) {
   return alignment.elements(element);
 }
 
-Refusal refuse_sliding(const Request& request, bool can_upsample) {
+Refusal refuse_sliding(const Request& request, bool can_resample) {
   const Conv* p = request.problem.conv();
   const auto resamples = [&](const WindowAxis& a) {
-    return p->kind == Kind::dgrad ? a.stride > 1 : a.upsample > 1 && !can_upsample;
+    return !can_resample && (p->kind == Kind::dgrad ? a.stride : a.upsample) > 1;
   };
   if (p == nullptr || p->kind == Kind::wgrad || std::ranges::any_of(p->axes, resamples))
-    return fmt::format("takes a convolution's fprop{}, and its dgrad at stride 1",
-                       can_upsample ? "" : " without upsampling");
+    return can_resample ? "takes a convolution's fprop and dgrad"
+                        : "takes a convolution's fprop without upsampling, and its dgrad at stride 1";
   if (request.pin.get("split", 1) != 1) return "it cannot split a sum";
   return std::nullopt;
 }

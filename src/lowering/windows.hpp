@@ -15,7 +15,7 @@ ImplicitGemm lower_unflipped(Problem problem);
 int image_vector(const ImplicitGemm& gemm);
 
 /// Why the window does not simply slide over the stored image, or the kernel cannot be split as the pin asks.
-Refusal refuse_sliding(const Request& request, bool can_upsample = false);
+Refusal refuse_sliding(const Request& request, bool can_resample = false);
 
 /// Patches of so many output pixels, in all the planes of all the images.
 i64 patch_count(const ImplicitGemm& gemm, i64 height, i64 width);

@@ -115,6 +115,10 @@ constexpr auto kKernelKinds = std::to_array<KernelKind>({
      }},
     {"is_pooling_in_strips",
      [](const Problem& p, const Pin& k) { return p.pool() && !p.pool()->is_gradient && k.has("pixels"); }},
+    {"is_depthwise_with_gaps",
+     [](const Problem& p, const Pin& k) {
+       return k.family() == "direct" && p.kind() == Kind::dgrad && k.get("phases", 0) == 1;
+     }},
     {"has_groups_as_batches",
      [](const Problem& p, const Pin& k) {
        const Conv* c = p.conv();

@@ -169,8 +169,12 @@ class Rewrite final : public OnePartRewrite {
   bool suits(const Problem& p) const override {
     constexpr i64 kFewChannels = 32, kFewFilters = 8;
     const Conv& conv = *p.conv();
-    return conv.taps() > 1 &&
-           (conv.kind == Kind::dgrad ? conv.c < kFewChannels : conv.k <= kFewFilters && conv.c > kFewFilters);
+    if (conv.taps() == 1) return false;
+    if (conv.kind == Kind::fprop) return conv.k <= kFewFilters && conv.c > kFewFilters;
+    // With so few pixels the sums are smaller than the filter, which one product reads faster than many phases do.
+    const bool is_strided = std::ranges::any_of(conv.axes, [](const WindowAxis& a) { return a.stride > 1; });
+    const bool has_few_pixels = conv.output_pixels() <= conv.k / 4;
+    return conv.c < kFewChannels || (is_strided && has_few_pixels);
   }
 
   Rewritten rewrite(const Problem& p, const Target& target) const override {

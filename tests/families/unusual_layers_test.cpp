@@ -140,6 +140,28 @@ TEST_P(UnusualLayers, AStemStoresNeighbouringPixelsInNchw) {
           "stem");
 }
 
+TEST_P(UnusualLayers, AStridedDepthwiseGradientInOneLaunch) {
+  const std::string usual = "conv f16 n=2 c=24 h=12 w=15 k=24 r=3 s=3 stride=2 pad=1 groups=24 kind=dgrad";
+  EXPECT_EQ(propose(request_for(device(), usual)).candidates.front().recipe().passes.size(), 1);
+  expect_right(usual + " epilogue=bias+relu", "direct:phases=1", 3);
+  expect_right("conv bf16 n=1 c=8 h=9 w=20 k=8 r=5 s=5 stride=3 pad=2:0 groups=8 kind=dgrad",
+               "direct:pixels=6,phases=1");
+  expect_right("conv f32 n=1 c=3 d=5 h=4 w=9 k=3 t=3 r=1 s=2 stride=2x2x1 groups=3 kind=dgrad beta=1 layout=nchw",
+               "direct:phases=1");
+  expect_right("conv s8 n=2 c=16 w=31 k=16 s=4 stride=4 dilation=3 pad=1 groups=16 kind=dgrad", "direct:phases=1", 2);
+  expect_no_spread(usual, "direct:phases=1", {0, 777});
+}
+
+TEST(Planning, AStridedGradientOfFewPixelsReadsItsFilterInOneProduct) {
+  const auto uses_col2im = [](int images) {
+    const Problem problem =
+        parse_problem(fmt::format("conv f16 n={} c=512 h=16 w=16 k=512 r=16 s=16 stride=8 pad=4 kind=dgrad", images));
+    return propose({problem, parse_target("h100")}).candidates.front().knobs.has("col2im");
+  };
+  EXPECT_TRUE(uses_col2im(1));
+  EXPECT_FALSE(uses_col2im(256));
+}
+
 TEST_P(UnusualLayers, PoolingInSlices) {
   expect_right("avgpool f16 n=2 c=24 h=40 w=37 r=40 s=37", "direct:sharers=64,split=3");
   expect_right("avgpool s8 n=2 c=3 h=24 w=20 r=24 s=20 layout=nchw", "direct:sharers=256,split=2");

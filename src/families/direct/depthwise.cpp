@@ -30,16 +30,24 @@ struct Tiling {
   }
 };
 
+/// The gaps along w are known when compiling, and cost nothing.
+i64 spacing_of(const Config& c) { return c.spreads ? c.upsample[2] : 1; }
+i64 stored_inputs(const Config& c) { return ceil_div(inputs_of(c), spacing_of(c)); }
+
 /// A thread's registers, roughly: its sums, and a row of inputs both as loaded and as widened.
 i64 registers(const Config& c) {
   const int sum_words = accumulator_bytes(c.input, c.result) / 4;
   return 56 + c.pixels * c.vector * sum_words +
-         inputs_of(c) *
+         stored_inputs(c) *
              (rows_at_once(c) * ceil_div(c.vector * bytes_of(c.input), 4) + std::min(c.vector * sum_words, 4));
 }
 
 Refusal refuse(const ImplicitGemm& gemm, const Config& c, const Target& target) {
   if (Refusal refusal = refuse_run(gemm, c, registers)) return refusal;
+  if (c.pixels % spacing_of(c) != 0 || (spacing_of(c) > 1 && c.in_parts))
+    return fmt::format(
+        "a strided gradient needs pixels in multiples of its stride, {}, and a window that spans at most 32",
+        spacing_of(c));
   const Tiling tiling(gemm, c, target);
   if (tiling.shared_bytes > target.shared_per_block)
     return fmt::format("a filter of {} taps does not fit in shared memory", tiling.taps);
@@ -52,10 +60,11 @@ double estimate_us(const ImplicitGemm& gemm, const Config& c, const Target& targ
   const double rows = double(tiling.taps) / c.window, vector = c.vector;
   const double widening = bytes_of(c.input) == 1 ? fit["depthwise.byte_instructions"] : 1;
   const double per_input = fit["depthwise.input_instructions"] + widening * vector,
-               per_tap = vector * (fit["depthwise.weight_instructions"] + c.pixels),
+               per_tap = vector * (fit["depthwise.weight_instructions"] + double(c.pixels / spacing_of(c))),
                per_output = 20 + vector * (1 + c.result.chain.size) * widening +
                             fit["depthwise.store_instructions"] * vector / c.result.vector;
-  const double instructions = rows * (20 + double(inputs_of(c)) * per_input + c.window * per_tap) +
+  const double counted = c.spreads ? 1.0 / c.upsample[0] / c.upsample[1] : 1;  // of the rows
+  const double instructions = rows * (20 + double(stored_inputs(c)) * per_input + counted * c.window * per_tap) +
                               c.pixels * per_output + fit["depthwise.run_instructions"];
   // Before its first run, a block loads its filters one value to a thread.
   const double filters = fit["depthwise.filter_clocks"] * double(tiling.taps * tiling.lanes) * vector / kThreads;
@@ -165,9 +174,10 @@ KernelText text_of(const Config& c, std::string_view file, std::string_view kern
           .includes = {fmt::format("{}.cuh", file)},
           .space = "depthwise",
           .config = fmt::format(".input = {}, .pixels = {}, .vector = {}, .window = {}, .stride = {}, .dilation = {},\n"
-                                "    .rows = {}, .in_parts = {}, .repeat = {}, .upsample = {{{}}}, .result = {}",
+                                "    .rows = {}, .in_parts = {}, .repeat = {}, .upsample = {{{}}},\n"
+                                "    .spreads = {}, .phase = {}, .result = {}",
                                 spell(c.input), c.pixels, c.vector, c.window, c.stride, c.dilation, c.rows, c.in_parts,
-                                c.repeat, fmt::join(c.upsample, ", "), spell(c.result)),
+                                c.repeat, fmt::join(c.upsample, ", "), c.spreads, c.phase, spell(c.result)),
           .kernel = fmt::format("{}<kConfig>", kernel),
           .threads = threads};
 }
@@ -182,7 +192,12 @@ Found<Option> search_runs(const Request& request, const ImplicitGemm& gemm, int 
                 .stride = int(w.stride),
                 .dilation = int(w.dilation),
                 .rows = rows <= 3 ? int(rows) : 0,
-                .upsample = {int(gemm.axes[0].factor), int(gemm.axes[1].factor), int(w.factor)}};
+                .upsample = {int(gemm.axes[0].factor), int(gemm.axes[1].factor), int(w.factor)},
+                .spreads = gemm.resample == Resample::spread};
+  const auto spacing = int(spacing_of(config));
+  config.phase = int((w.origin % spacing + spacing) % spacing);
+  const std::vector<int> usual =
+      spacing > 1 ? std::vector{spacing, 2 * spacing, 4 * spacing} : std::vector{1, 2, 4, 7, 8};
   if (constexpr i64 kWidestRow = 32; span_of(1L, w.taps, w.stride, w.dilation) > kWidestRow)
     config.in_parts = true, config.window = w.dilation == 1 ? 8 : 1, config.rows = 0;
   Extents extents = extents_of(gemm);
@@ -194,7 +209,7 @@ Found<Option> search_runs(const Request& request, const ImplicitGemm& gemm, int 
     const int vector = std::min(alignment, most_channels);
     if (std::exchange(config.vector, vector) == vector) continue;
     config.repeat = int(std::min<i64>(vector, gemm.n / gemm.groups));
-    for (const int pixels : request.pin.choices("pixels", {1, 2, 4, 7, 8})) {
+    for (const int pixels : request.pin.choices("pixels", usual)) {
       config.pixels = pixels;
       refusal = try_run({config, alignment, 0, {0, extents}}, options);
     }

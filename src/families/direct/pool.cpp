@@ -81,14 +81,16 @@ Refusal refuse(const Request& request, const Option& option, std::span<const Poo
   return std::nullopt;
 }
 
-/// Counts that give each multiprocessor a few blocks, or else each thread one batch of loads.
+/// Counts that give each multiprocessor a few blocks. A thread has at least one batch of loads, and two before a
+/// multiprocessor gets a second block, which costs more to start and to join than a batch does.
 std::vector<int> slice_counts(const Request& request, const Option& option) {
   constexpr i64 kLoadsAtOnce = 8;
   const PoolPass whole(request.problem, option.alignment, option.sharers, true);
+  const i64 batches = ceil_div(whole.cells(), kLoadsAtOnce * option.sharers);
+  const i64 most = std::clamp(request.target.multiprocessors / whole.blocks(), ceil_div(batches, 2L), batches);
   std::vector<int> counts{1};
   for (const i64 share : {2, 4, 8}) {
-    const i64 slices = std::min(share * request.target.multiprocessors / whole.blocks(),
-                                ceil_div(whole.cells(), kLoadsAtOnce * option.sharers));
+    const i64 slices = std::min(share * request.target.multiprocessors / whole.blocks(), most);
     if (slices > counts.back()) counts.push_back(int(ceil_div(whole.cells(), ceil_div(whole.cells(), slices))));
   }
   return counts;
