@@ -1,7 +1,7 @@
 """Writes the docs' tables from the figures that scripts/figures.py has measured.
 
 A table stands between the lines `<!-- table: NAME -->` and `<!-- end -->`. With --check, nothing is written, and a
-table that differs from its figures is an error. One for which measures.jsonl has no rows is left as it was written.
+table that differs from its figures is an error.
 """
 
 import argparse
@@ -152,7 +152,7 @@ def model_details() -> str:
             each(row, "first_result_s", ".0f"),
             each(row, "peak_mib", "d"),
             each(row, "error", ".2g"),
-            f"{row['error']['eager']:.2g}" if "eager" in row["error"] else "",
+            f"{row['error']['eager']:.2g}",
             f"{row['share_outside']['warpsmith']:.1%}",
         ]
         for cells, row in _models()
@@ -160,14 +160,8 @@ def model_details() -> str:
     return _table(("Model", "Batch", "First result in s", "Peak MiB", "Error", "Eager's error", "Time outside"), lines)
 
 
-class UnmeasuredError(Exception):
-    pass
-
-
 def _measures(name: str) -> list[Row]:
-    if rows := [row for row in read(MEASURES) if row["measure"] == name]:
-        return rows
-    raise UnmeasuredError(name)
+    return [row for row in read(MEASURES) if row["measure"] == name]
 
 
 def _over_torch(rows: list[Row]) -> list[float]:
@@ -239,10 +233,7 @@ _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def _rewritten(block: re.Match[str]) -> str:
-    try:
-        return block[1] + TABLES[block[2]]() + block[3]
-    except UnmeasuredError:
-        return block[0]
+    return block[1] + TABLES[block[2]]() + block[3]
 
 
 def main() -> None:
