@@ -148,7 +148,7 @@ class Gemm {
   WS_DEVICE u32 stage(bool is_kept, int k_block) const {
     return shared_ + (is_kept ? k_block : pipeline_.slot()) * kStageBytes;
   }
-  WS_DEVICE Kept kept() const { return {can_keep_a(kConfig) && p_.kept.a, p_.kept.b}; }
+  WS_DEVICE Kept kept() const { return {can_keep_a(kConfig) && p_.kept.a, can_keep_b(kConfig) && p_.kept.b}; }
 
   WS_DEVICE void release_previous(const typename LoaderA::Reader& a) const {
     pipeline_.release_previous(lane_);

@@ -264,6 +264,8 @@ struct Kept {
 
 /// In NCHW, A is the filters.
 WS_INLINE constexpr bool can_keep_a(const Config& c) { return c.load == Load::matrix && c.b_along_n; }
+/// A loop that decodes is bound by its instructions, and has none to spare for finding B's stage.
+WS_INLINE constexpr bool can_keep_b(const Config& c) { return !c.product.decodes(); }
 
 struct Params {
   TileOrder order;  ///< of whole clusters

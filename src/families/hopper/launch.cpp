@@ -221,7 +221,7 @@ Kept kept_operands(const ImplicitGemm& gemm, const Option& option, const Target&
   const auto is_shared = [&](const GemmOperand& operand) { return gemm.batch == 1 || operand.batch_stride == 0; };
   return {.a = can_keep_a(c) && !gemm.quantised && !c.moments && is_shared(gemm.a) && rows_first &&
                clusters % tiling.clusters_m == 0,
-          .b = is_shared(gemm.b) && columns_first && clusters % tiling.clusters_n == 0};
+          .b = can_keep_b(c) && is_shared(gemm.b) && columns_first && clusters % tiling.clusters_n == 0};
 }
 
 StreamK::StreamK(const Tiling& tiling, const Config& config, i64 slices, const Target& target) {
