@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 LAYERS, MODELS, MEASURES = (ROOT / f"docs/{name}.jsonl" for name in ("performance", "models", "measures"))
 UNQUOTED = ("candidates", "kernels")
 DRAWN_SEED = 404
-"""The built-in model's training, and the work on the kernels, drew with others."""
+"""The built-in model's training drew with others. Take a new one once its layers have guided work on the kernels."""
 
 UPSAMPLING = "conv f16 n=1 c=512 h=128 w=128 k=512 r=3 s=3 pad=1 upsample=2"
 POINTWISE = "conv bf16 n=64 c=64 h=56 w=56 k=256 r=1 s=1 epilogue=bias"

@@ -225,9 +225,31 @@ def calls() -> str:
     return _table(("Call", "The host's GPU", "`warpsmith.conv`, µs", "`conv2d`, µs"), lines)
 
 
+def timers() -> str:
+    lines = [
+        [f"`{row['case']}`", _cards([row]), *(f"{row['us'][side]:.1f}" for side in ("python", "command"))]
+        for row in _measures("calls")
+        if "us" in row
+    ]
+    return _table(("Problem", "GPU", "`warpsmith.profile`, µs", "`bench`, µs"), lines)
+
+
 TABLES: dict[str, Callable[[], str]] = {
     table.__name__: table
-    for table in (workloads, drawn, losses, large, headline, model_details, quantised, pooling, experts, options, calls)
+    for table in (
+        workloads,
+        drawn,
+        losses,
+        large,
+        headline,
+        model_details,
+        quantised,
+        pooling,
+        experts,
+        options,
+        calls,
+        timers,
+    )
 }
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
