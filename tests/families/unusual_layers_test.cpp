@@ -149,6 +149,8 @@ TEST_P(UnusualLayers, AStridedDepthwiseGradientInOneLaunch) {
   expect_right("conv f32 n=1 c=3 d=5 h=4 w=9 k=3 t=3 r=1 s=2 stride=2x2x1 groups=3 kind=dgrad beta=1 layout=nchw",
                "direct:phases=1");
   expect_right("conv s8 n=2 c=16 w=31 k=16 s=4 stride=4 dilation=3 pad=1 groups=16 kind=dgrad", "direct:phases=1", 2);
+  expect_right("conv f16 n=1 c=8 h=5 w=6 k=8 r=3 s=3 stride=1073741824x2 pad=1 groups=8 kind=dgrad", "direct:phases=1");
+  expect_right("conv f16 n=1 c=8 h=5 w=6 k=8 r=3 s=3 stride=2x1073741824 pad=1 groups=8 kind=dgrad");
   expect_no_spread(usual, "direct:phases=1", {0, 777});
 }
 

@@ -16,6 +16,8 @@ namespace ws {
 namespace depthwise {
 namespace {
 
+constexpr int kMostPixels = 16;  ///< in a run
+
 struct Tiling {
   i64 taps, lanes, across, runs, shared_bytes, blocks;
 
@@ -60,7 +62,7 @@ double estimate_us(const ImplicitGemm& gemm, const Config& c, const Target& targ
   const double rows = double(tiling.taps) / c.window, vector = c.vector;
   const double widening = bytes_of(c.input) == 1 ? fit["depthwise.byte_instructions"] : 1;
   const double per_input = fit["depthwise.input_instructions"] + widening * vector,
-               per_tap = vector * (fit["depthwise.weight_instructions"] + double(c.pixels / spacing_of(c))),
+               per_tap = vector * (fit["depthwise.weight_instructions"] + c.pixels / double(spacing_of(c))),
                per_output = 20 + vector * (1 + c.result.chain.size) * widening +
                             fit["depthwise.store_instructions"] * vector / c.result.vector;
   const double counted = c.spreads ? 1.0 / c.upsample[0] / c.upsample[1] : 1;  // of the rows
@@ -160,7 +162,7 @@ i64 rows_of(const ImplicitGemm& gemm, const Config& c) {
 }
 
 Refusal refuse_run(const ImplicitGemm& gemm, const Config& c, i64 (*registers_of)(const Config&)) {
-  constexpr i64 kMostPixels = 16, kMostInputs = 40, kMostRegisters = 232;
+  constexpr i64 kMostInputs = 40, kMostRegisters = 232;
   if (c.pixels > kMostPixels || inputs_of(c) > kMostInputs || registers_of(c) > kMostRegisters)
     return fmt::format("{} pixels read a row of {} inputs, of {} channels each, which registers cannot hold", c.pixels,
                        inputs_of(c), c.vector);
@@ -196,8 +198,8 @@ Found<Option> search_runs(const Request& request, const ImplicitGemm& gemm, int 
                 .spreads = gemm.resample == Resample::spread};
   const auto spacing = int(spacing_of(config));
   config.phase = int((w.origin % spacing + spacing) % spacing);
-  const std::vector<int> usual =
-      spacing > 1 ? std::vector{spacing, 2 * spacing, 4 * spacing} : std::vector{1, 2, 4, 7, 8};
+  std::vector<int> usual{1, 2, 4, 7, 8};
+  if (spacing > 1 && spacing <= kMostPixels) usual = {spacing, 2 * spacing, 4 * spacing};
   if (constexpr i64 kWidestRow = 32; span_of(1L, w.taps, w.stride, w.dilation) > kWidestRow)
     config.in_parts = true, config.window = w.dilation == 1 ? 8 : 1, config.rows = 0;
   Extents extents = extents_of(gemm);
