@@ -220,6 +220,8 @@ std::string random_norm_pin(const Norm& op) {
   if (one_in(4)) return pin;
   if (op.is_per_pixel()) return fmt::format("{},sharers={}", pin, 1 << between(0, 8));
   if (!op.channels_last && one_in(2)) return fmt::format("{},sharers={},kept=1", pin, 1 << between(0, 8));
+  if (op.channels_last && one_in(2))
+    return fmt::format("{},sharers={},kept=1,split={}", pin, 32 << between(0, 5), between(1, 4));
   const i64 passes = op.moments == Norm::Moments::given ? 1 : between(1, 3),
             sharers = one_in(8) ? between(13, 64) : between(1, 12);
   if (passes == 1 && op.moments != Norm::Moments::given) return fmt::format("{},sharers={},passes=1", pin, sharers);

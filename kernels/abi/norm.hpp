@@ -87,6 +87,30 @@ struct Arguments {
 
 }  // namespace images
 
+namespace groups {
+
+struct Config {
+  Form form;
+  int threads = 32;
+  int across = 1;  ///< runs in a pixel's share of a group
+  int kept = 1;    ///< runs that a thread keeps in registers, a multiple of `split`
+  int split = 1;   ///< blocks that share a group
+
+  WS_INLINE constexpr int down() const { return threads / across; }
+  WS_INLINE constexpr int shared_bytes() const { return 2 * threads / 32 * bytes_of(form.real); }
+};
+
+template <class Real>
+struct Arguments {
+  View x, dy;
+  Result<Real> result;
+  Divisor groups;
+  Real share = 0;  ///< of one element, in a group's mean
+  Real eps = 0;
+};
+
+}  // namespace groups
+
 namespace join {
 
 struct Config {
@@ -119,13 +143,15 @@ struct Config {
   int kept = 0;    ///< runs that a thread keeps in registers; with 0 it reads them again
   bool is_gradient = false;
   AffineForm affine;
+  bool sums_affine = false;  ///< a block takes many rows, and adds up its share of the affine gradients
 
   WS_INLINE constexpr int down() const { return kThreads / across; }
   /// Along pixels, neighbouring threads take neighbouring rows.
   WS_INLINE constexpr int sharer_distance() const { return form.along_pixels ? down() : 1; }
   WS_INLINE constexpr bool spans_warps() const { return across > 1 && across * sharer_distance() > 32; }
   WS_INLINE constexpr int shared_bytes() const {
-    return spans_warps() ? (is_gradient ? 4 : 2) * kThreads * form.pixels_in_run() * bytes_of(form.real) : 0;
+    const int for_rows = spans_warps() ? (is_gradient ? 4 : 2) * form.pixels_in_run() : 0;
+    return larger(for_rows, sums_affine ? form.run : 0) * kThreads * bytes_of(form.real);
   }
 };
 
@@ -135,6 +161,7 @@ struct Arguments {
   Result<Real> result;
   Affine affine;
   Address statistics = 0;  ///< where a gradient leaves each pixel's mean and factor, for the affine gradients
+  MomentsView sums;        ///< or each block's sums for the weight's gradient, and as a second image, the bias's
   Divisor plane;           ///< its pixels, with groups as rows
   Real eps = 0;
 };

@@ -25,7 +25,10 @@ class Kernel {
           else return load_moments<Real, C.measure>(args_.from, image, top + part, first + list);
         },
         [&](int list, const Moments<Real, C.measure>& moments) {
-          if constexpr (C.affine.exists) store_affine_gradients<C.affine>(args_.affine, first + list, moments);
+          if constexpr (C.affine.exists && C.measure == Measure::sums)
+            store_gradient<C.affine>(image == 0 ? args_.affine.weight_gradient : args_.affine.bias_gradient,
+                                     first + list, moments.mean);
+          else if constexpr (C.affine.exists) store_affine_gradients<C.affine>(args_.affine, first + list, moments);
           else if constexpr (C.writes_weights) store_part(args_.to, image, slice, first + list, moments);
           else store_moments(args_.to, image, slice, first + list, moments);
         });

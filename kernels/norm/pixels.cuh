@@ -1,7 +1,7 @@
 // Layer, RMS and L2 norm, and their gradients. Several threads share a row's channels, and keep them in registers so
 // that x is read once. A group norm in NCHW is a layer norm whose rows are its groups.
 #pragma once
-#include "norm/affine.cuh"
+#include "norm/affine_sums.cuh"
 #include "norm/runs.cuh"
 #include "scheduler/dependent_launch.cuh"
 
@@ -17,50 +17,17 @@ class Kernel {
 
   WS_DEVICE void run() {
     // Backwards: L2 holds the end of what the layer before wrote, and is left with what the next one reads first.
-    const int block = ptx::block_count() - 1 - ptx::block_index();
-    const int row = block * C.down() + (kForm.along_pixels ? thread_ % C.down() : thread_ / C.across);
-    origin_ = origin_.in_row(args_.result.rows, smaller(row, args_.result.rows.size - 1));
-    const bool exists = row < args_.result.rows.size;
+    const int blocks = C.sums_affine ? (args_.result.rows.size - 1) / C.down() + 1 : ptx::block_count();
+    const int block = blocks - 1 - ptx::block_index();
+    origin_ = start_of(block);
     // In a network, the vectors come from memory, and they are not asked for until the sums are done.
     WS_UNROLL
     for (int i = 0; i < C.kept; ++i)
       if (ptx::block_index() == 0 && channel_of(i) < channels_)
         Inputs<C.form, true>::prefetch(args_.result.tensors, place_of(channel_of(i)));
     follow_previous_kernel();
-    WS_UNROLL
-    for (int i = 0; i < C.kept; ++i) kept_[i] = load(smaller(channel_of(i), channels_ - kChannels));
-    WS_UNROLL
-    for (int i = 0; i < C.kept; ++i)
-      if (exists && channel_of(i) < channels_) inputs_[i].load(args_.result.tensors, place_of(channel_of(i)));
-
-    Real mean[kPixels] = {}, squares[kPixels], factor[kPixels];
-    if constexpr (C.rule == Rule::layer) find_mean(mean);
-    add_up(squares, 1, [&](Element e, int pixel) { return (e.x - mean[pixel]) * (e.x - mean[pixel]); });
-    WS_UNROLL
-    for (int j = 0; j < kPixels; ++j)
-      factor[j] = 1 / (C.rule == Rule::l2 ? max_nan(square_root(squares[j]), args_.eps)
-                                          : square_root(squares[j] / Real(channels_) + args_.eps));
-    Trend trend;
-    if constexpr (C.is_gradient) trend = find_trend(mean, squares, factor);
-    if (!exists) return;
-    if constexpr (C.affine.exists) leave_statistics(row, mean, factor);
-
-    for_each_run([&](const Run& run, int i) {
-      const Place<C.form> place = place_of(channel_of(i));
-      Inputs<C.form, true> held;
-      held.load(args_.result.tensors, place);
-      if constexpr (C.kept == 0) inputs_[0].load(args_.result.tensors, place);
-      Real v[kRun];
-      WS_UNROLL
-      for (int j = 0; j < kRun; ++j) {
-        const int pixel = j % kPixels;
-        const Element e = element(run, i, j);
-        const Real distance = e.x - mean[pixel];
-        v[j] =
-            factor[pixel] * (C.is_gradient ? e.dy - trend.constant[pixel] - distance * trend.slope[pixel] : distance);
-      }
-      RunStore<C.form>{args_.result, place, v, held, inputs_[C.kept == 0 ? 0 : i]}.finish();
-    });
+    if constexpr (C.sums_affine) sum_rows(block);
+    else normalise(row_of(block));
   }
 
  private:
@@ -80,11 +47,79 @@ class Kernel {
   };
 
   WS_DEVICE int channel_of(int i) const { return (i * C.across + thread_ / kDistance % C.across) * kChannels; }
+  /// Past the last run it is that again, so that no load needs a branch.
+  WS_DEVICE int kept_channel(int i) const { return smaller(channel_of(i), channels_ - kChannels); }
   WS_DEVICE Place<C.form> place_of(int channel) const {
     Place<C.form> place = origin_;
     place.channel = channel;
     if constexpr (kForm.groups_as_rows) place.plane = args_.plane.quotient(channel);
     return place;
+  }
+
+  WS_DEVICE int row_of(int block) const {
+    return block * C.down() + (kForm.along_pixels ? thread_ % C.down() : thread_ / C.across);
+  }
+  WS_DEVICE Place<C.form> start_of(int block) const {
+    return origin_.in_row(args_.result.rows, smaller(row_of(block), args_.result.rows.size - 1));
+  }
+
+  WS_DEVICE void sum_rows(int block) {
+    WS_UNROLL
+    for (int i = 0; i < C.kept; ++i) sums_[i].load_weights(args_.affine, kept_channel(i));
+    WS_NO_UNROLL
+    for (; block >= 0; block -= ptx::block_count()) {
+      origin_ = start_of(block);
+      // The sums leave no registers to load the next row into.
+      Place<C.form> next = start_of(larger(block - ptx::block_count(), 0));
+      WS_UNROLL
+      for (int i = 0; i < C.kept; ++i) {
+        next.channel = kept_channel(i);
+        ptx::prefetch_to_l2(next.in(args_.x));
+        ptx::prefetch_to_l2(next.in(args_.dy));
+      }
+      normalise(row_of(block));
+    }
+    WS_UNROLL
+    for (int i = 0; i < C.kept; ++i) sums_[i].store(args_.sums, i * C.across * kRun, channels_);
+  }
+
+  WS_DEVICE void normalise(int row) {
+    const bool exists = row < args_.result.rows.size;
+    WS_UNROLL
+    for (int i = 0; i < C.kept; ++i) kept_[i] = load(kept_channel(i));
+    WS_UNROLL
+    for (int i = 0; i < C.kept; ++i)
+      if (exists && channel_of(i) < channels_) inputs_[i].load(args_.result.tensors, place_of(channel_of(i)));
+
+    Real mean[kPixels] = {}, squares[kPixels], factor[kPixels];
+    if constexpr (C.rule == Rule::layer) find_mean(mean);
+    add_up(squares, 1, [&](Element e, int pixel) { return (e.x - mean[pixel]) * (e.x - mean[pixel]); });
+    WS_UNROLL
+    for (int j = 0; j < kPixels; ++j)
+      factor[j] = 1 / (C.rule == Rule::l2 ? max_nan(square_root(squares[j]), args_.eps)
+                                          : square_root(squares[j] / Real(channels_) + args_.eps));
+    Trend trend;
+    if constexpr (C.is_gradient) trend = find_trend(mean, squares, factor);
+    if (!exists) return;
+    if constexpr (C.affine.exists && !C.sums_affine) leave_statistics(row, mean, factor);
+
+    for_each_run([&](const Run& run, int i) {
+      const Place<C.form> place = place_of(channel_of(i));
+      Inputs<C.form, true> held;
+      held.load(args_.result.tensors, place);
+      if constexpr (C.kept == 0) inputs_[0].load(args_.result.tensors, place);
+      Real v[kRun];
+      WS_UNROLL
+      for (int j = 0; j < kRun; ++j) {
+        const int pixel = j % kPixels;
+        const Element e = element(run, i, j);
+        const Real distance = e.x - mean[pixel];
+        v[j] =
+            factor[pixel] * (C.is_gradient ? e.dy - trend.constant[pixel] - distance * trend.slope[pixel] : distance);
+        if constexpr (C.sums_affine) sums_[i].add(j, distance * factor[0], run.dy.template at<Real>(j));
+      }
+      RunStore<C.form>{args_.result, place, v, held, inputs_[C.kept == 0 ? 0 : i]}.finish();
+    });
   }
 
   WS_DEVICE Run load(int channel) const {
@@ -95,7 +130,8 @@ class Kernel {
   }
   /// Element `j` of the thread's `i`th run.
   WS_DEVICE Element element(const Run& run, int i, int j) const {
-    const Real weight = weight_of<C.affine, Real>(args_.affine, channel_of(i) + j % kChannels);
+    const Real weight =
+        C.sums_affine ? sums_[i].weight(j) : weight_of<C.affine, Real>(args_.affine, channel_of(i) + j % kChannels);
     return {run.x.template at<Real>(j), run.dy.template at<Real>(j) * weight};
   }
 
@@ -179,6 +215,7 @@ class Kernel {
   Place<C.form> origin_{0, 0};
   Run kept_[larger(C.kept, 1)];
   Inputs<C.form, false> inputs_[larger(C.kept, 1)];
+  AffineSums<C> sums_[larger(C.kept, 1)];
 };
 
 }  // namespace ws::norm::pixels

@@ -128,6 +128,7 @@ constexpr auto kSm90Costs = std::to_array<CostConstant>({
     {"norm.second_sweep_share", 0.4},
     {"norm.pixel_latency_us", 0.8},
     {"norm.kept_run_share", 0.02},
+    {"norm.group_line_clocks", 1},
     {"reduce.launch_us", 0.75},
     {"reduce.slice_us", 0.04},
     {"reduce.memory_factor", 1.5},

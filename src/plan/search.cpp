@@ -13,10 +13,10 @@ constexpr std::string_view kNoKernel = "none";
 
 /// Of two candidates that cost the same, the earlier family's comes first.
 std::span<const KernelFamily* const> all_families() {
-  static const std::array all{&hopper_family(),     &mma_family(),    &groups_family(),        &groups_wgrad_family(),
-                              &groups_tma_family(), &stem_family(),   &dots_family(),          &depthwise_family(),
-                              &pool_family(),       &planes_family(), &pool_gradient_family(), &pixel_norm_family(),
-                              &image_norm_family(), &simt_family()};
+  static const std::array all{
+      &hopper_family(),        &mma_family(),        &groups_family(),     &groups_wgrad_family(), &groups_tma_family(),
+      &stem_family(),          &dots_family(),       &depthwise_family(),  &pool_family(),         &planes_family(),
+      &pool_gradient_family(), &pixel_norm_family(), &image_norm_family(), &group_norm_family(),   &simt_family()};
   return all;
 }
 

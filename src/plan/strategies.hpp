@@ -17,6 +17,7 @@ const KernelFamily& planes_family();
 const KernelFamily& pool_family();
 const KernelFamily& pool_gradient_family();
 const KernelFamily& pixel_norm_family();
+const KernelFamily& group_norm_family();
 const KernelFamily& image_norm_family();
 const KernelFamily& simt_family();
 

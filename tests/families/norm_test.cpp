@@ -121,6 +121,20 @@ TEST_P(Norms, GradientsMatchTheReferenceKernel) {
   }
 }
 
+/// With few multiprocessors a block takes many rows. The pins have sharers within a warp and across several.
+TEST_P(Norms, AGradientAddsUpItsAffineGradientsAsItGoes) {
+  for (const auto& [text, pin] : {std::pair{"layernorm bf16 n=77 c=776", "norm:sharers=64"},
+                                  {"rmsnorm f16 n=301 c=40 vectors=f32 epilogue=residual", "norm:sharers=2"},
+                                  {"rmsnorm f32 n=13 c=1100", "norm:sharers=256"},
+                                  {"l2norm f64 n=2 c=9 h=11 w=13", "norm:sharers=8"}}) {
+    Request request = request_for(device(), fmt::format("{} kind=dgrad affine=1", text), pin);
+    request.target.multiprocessors = 2;
+    const Candidate first = propose(request).candidates.front();
+    EXPECT_EQ(first.recipe().passes.size(), 2) << text;
+    EXPECT_THAT(failures(device(), request.problem, {&first, 1}), IsEmpty());
+  }
+}
+
 /// Three groups of four channels: one far from zero, one constant, and one with a NaN.
 TEST_P(Norms, FarMeansConstantsAndNanStayInTheirGroups) {
   constexpr int kPixels = 700;
@@ -129,13 +143,16 @@ TEST_P(Norms, FarMeansConstantsAndNanStayInTheirGroups) {
   for (int i = 0; i < 12 * kPixels; ++i)
     x.push_back(i % 12 / 4 == 1 ? kConstant : i / 12 % 2 == 0 ? 999.125 : 1001.125);
   x[12 * 345 + 9] = std::nan("");
-  for (const char* pin : {"norm:passes=1", "norm:passes=3,split=5"}) {
-    auto got = run(fmt::format("groupnorm f32 n=1 c=12 w={} groups=3 moments=out", kPixels), {{"x", x}}, pin);
+  for (const auto& [keys, pin] : {std::pair{"moments=out", "norm:passes=1"},
+                                  {"moments=out", "norm:passes=3,split=5"},
+                                  {"", "norm:kept=1,split=2"}}) {
+    auto got = run(fmt::format("groupnorm f32 n=1 c=12 w={} groups=3 {}", kPixels, keys), {{"x", x}}, pin);
     for (size_t i = 0; i < x.size(); ++i) {
       if (i % 12 < 4) ASSERT_NEAR(got["y"][i], x[i] - 1000.125, 1e-4) << pin;
       else if (i % 12 < 8) ASSERT_EQ(got["y"][i], 0) << pin;
       else ASSERT_TRUE(std::isnan(got["y"][i])) << pin;
     }
+    if (*keys == 0) continue;
     EXPECT_NEAR(got["moments"][1], 1, 1e-4) << pin;
     EXPECT_THAT(std::span(got["moments"]).subspan(8, 2), ElementsAre(kConstant, 0)) << pin;
   }

@@ -191,6 +191,11 @@ TEST_P(UnusualLayers, AGroupNormThatKeepsItsGroupsInRegisters) {
   expect_right("groupnorm bf16 n=2 c=6 h=7 w=7 groups=1 layout=nchw epilogue=scale+residual beta=1", "norm:kept=1");
   expect_right("groupnorm f32 n=2 c=5 d=2 h=10 w=30 groups=5 layout=nchw epilogue=bias+copy:2",
                "norm:sharers=64,kept=1");
+  // Channels-last: runs shorter than an access, idle threads, and a slice with no rows.
+  expect_right("groupnorm f16 n=2 c=40 h=9 w=11 groups=2 epilogue=scale+bias+silu", "norm:sharers=128,kept=1,split=2");
+  expect_right("groupnorm bf16 n=3 c=48 h=5 w=7 groups=2 epilogue=scale+residual+copy:2 beta=1",
+               "norm:sharers=32,kept=1,split=3");
+  expect_right("groupnorm f64 n=1 c=15 d=2 h=10 w=30 groups=5 epilogue=bias", "norm:sharers=1024,kept=1,split=1");
 }
 
 TEST_P(UnusualLayers, DepthwisePatchesOfOneChannel) {

@@ -81,7 +81,9 @@ Pass join_pass(const Parts& parts, const StoredMoments& from, const StoredMoment
   const i64 widest = kThreads / std::min(i64(std::bit_ceil(u64(ceil_div<i64>(slice, join::kAtOnce)))), 32L);
   // Each load is a sector of its own, so they are spread over as many multiprocessors as there may be.
   constexpr i64 kBlocks = 256;
-  const i64 band = std::clamp(parts.images * to.view.parts * parts.channels / kBlocks, 1L, widest);
+  // But the affine sums are many, so a warp's lanes take neighbouring channels.
+  const i64 band = std::clamp(parts.images * to.view.parts * parts.channels / kBlocks, 1L,
+                              problem && parts.measure == Measure::sums ? std::max(widest, 32L) : widest);
   const i64 bands = ceil_div(parts.channels, band);
   PassBuilder<join::Arguments> pass;
   pass.arguments = {.bands = Divisor::of(bands),

@@ -86,7 +86,8 @@ StoredMoments emit_measure(const Tensors& tensors, const Tiling& tiling, const s
 
 /// Joins each image's parts: in one pass, or if there are many, in two and through a buffer of `join_bytes`.
 void emit_join(const Parts& parts, const StoredMoments& from, const StoredMoments& to, RecipeBuilder& builder);
-/// The same for one image's joint moments of the normalised x and dy, which give the problem's affine gradients.
+/// The same for the problem's affine gradients: from one image's joint moments of the normalised x and dy, or from two
+/// images' sums, the weight's and the bias's.
 void emit_affine_gradients(const Problem& problem, const Parts& parts, const StoredMoments& from,
                            RecipeBuilder& builder);
 /// Why an epilogue cannot write these parts, beside so many other bytes of workspace.

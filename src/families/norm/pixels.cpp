@@ -1,5 +1,6 @@
 // The norms over each pixel's channels, and their gradients. Those of the weight and the bias are sums over pixels,
-// which take a pass of their own. The same kernel takes a group norm in NCHW whose groups fit in registers.
+// which threads carry in registers if they can, and which else take a pass of their own. The same kernel takes a group
+// norm in NCHW whose groups fit in registers.
 #include <bit>
 
 #include "families/norm/passes.hpp"
@@ -15,10 +16,12 @@ namespace {
 
 /// Runs of x and of the epilogue's inputs that a thread may keep. Each takes up to four registers.
 constexpr i64 kMostKept = 16;
+/// Registers for the elements of x whose affine sums a thread may carry. Each takes about six times as many in all.
+constexpr i64 kMostSummed = 32;
 
 struct Option {
   Config config;
-  Tiling summing;  ///< for the affine gradients
+  Tiling summing;  ///< for the affine gradients, if they take a pass
   Estimate estimate;
 };
 
@@ -46,11 +49,34 @@ i64 held_runs(const Tensors& tensors, i64 each) {
   return std::max(each * (all - lone) + ceil_div(each * lone, 4L), each);
 }
 
+i64 summed_registers(const Tensors& tensors, const Config& c) {
+  return (i64(c.kept) * c.form.run * bytes_of(c.form.real) / 4) * (7 + tensors.streamed_inputs()) / 8;
+}
+
 /// Enough registers for the runs that are kept, and for the epilogue.
 int resident_blocks(const Tensors& tensors, const Config& c) {
+  if (c.sums_affine) return summed_registers(tensors, c) > kMostSummed / 2 ? 1 : 2;
   const i64 runs = held_runs(tensors, c.kept) + (c.form.along_pixels ? 4 : 0) + (c.is_gradient ? 4 : 0);
   if (c.form.real == Type::f64 || runs > 8) return 2;
   return runs > 4 ? 3 : 4;
+}
+
+i64 blocks_of(const Target& target, const Tensors& tensors, const Config& c) {
+  const i64 all = ceil_div<i64>(tensors.rows.size(), c.down());
+  return c.sums_affine ? ceil_div(all, ceil_div(all, i64(resident_blocks(tensors, c)) * target.multiprocessors)) : all;
+}
+
+Parts sums_of(const Target& target, const Tensors& tensors, const Config& c) {
+  return {c.form.real, Measure::sums, 2, blocks_of(target, tensors, c), tensors.channels};
+}
+
+/// The same with the affine sums in registers, if they fit there and the blocks' shares fit in the workspace.
+std::optional<Config> with_affine_sums(const Request& request, const Tensors& tensors, Config c) {
+  c.sums_affine = true;
+  if (!c.affine.exists || c.form.along_pixels || c.kept == 0 || summed_registers(tensors, c) > kMostSummed)
+    return std::nullopt;
+  const Parts parts = sums_of(request.target, tensors, c);
+  return parts.bytes() + join_bytes(parts) <= request.max_workspace ? std::optional(c) : std::nullopt;
 }
 
 /// A mean and a factor for each pixel.
@@ -112,7 +138,13 @@ Found<Option> search(const Request& request) {
     if (!fits && !op.is_per_pixel()) continue;
     const Config config{tensors.form,         rule_of(op),    across,
                         fits ? int(each) : 0, op.is_gradient, affine_form_of(request.problem)};
-    options.push_back({config, summing, {estimate_us(request, tensors, config) + summing_us, extents}});
+    if (const auto c = with_affine_sums(request, tensors, config)) {
+      const double us =
+          estimate_us(request, tensors, *c) + join_us(request.target, sums_of(request.target, tensors, *c));
+      options.push_back({*c, {}, {us, extents}});
+    } else {
+      options.push_back({config, summing, {estimate_us(request, tensors, config) + summing_us, extents}});
+    }
   }
   if (options.empty())
     return {.refusals = {fmt::format("kept=1 has no registers for a group of {} elements", tensors.channels)}};
@@ -121,31 +153,40 @@ Found<Option> search(const Request& request) {
 }
 
 template <class Real>
-Pass make_pass(const Request& request, const Config& c, Ref statistics) {
+Pass make_pass(const Request& request, const Config& c, Ref statistics, const StoredMoments& sums) {
   constexpr std::array kRules{"layer", "rms", "l2"};
   const Tensors tensors = rows_of(request).value();
   PassBuilder<Arguments<Real>> pass;
   bind_tensors(pass, tensors);
   bind_affine(pass, request.problem);
-  if (c.affine.exists) pass.bind(pass.arguments.statistics, statistics);
+  if (c.sums_affine) sums.bind(pass, pass.arguments.sums);
+  else if (c.affine.exists) pass.bind(pass.arguments.statistics, statistics);
   if (c.form.groups_as_rows) pass.arguments.plane = Divisor::of(request.problem.norm()->pixels());
   pass.arguments.eps = Real(request.problem.norm()->eps);
   const KernelText text{
       .entry = fmt::format("{}{}_{}", request.problem.name(), c.is_gradient ? "_gradient" : "", name_of(c.form.input)),
       .includes = {"norm/pixels.cuh"},
       .space = "norm::pixels",
-      .config =
-          fmt::format(".form = {},\n    .rule = Rule::{}, .across = {}, .kept = {}, .is_gradient = {}, .affine = {}",
-                      spell(c.form), kRules[size_t(c.rule)], c.across, c.kept, c.is_gradient, spell(c.affine)),
+      .config = fmt::format(".form = {},\n    .rule = Rule::{}, .across = {}, .kept = {}, .is_gradient = {}, .affine = "
+                            "{},\n    .sums_affine = {}",
+                            spell(c.form), kRules[size_t(c.rule)], c.across, c.kept, c.is_gradient, spell(c.affine),
+                            c.sums_affine),
       .threads = kThreads,
       .resident = resident_blocks(tensors, c)};
-  return pass.finish(text.source(), {ceil_div<i64>(tensors.rows.size(), c.down()), kThreads, 1, c.shared_bytes()});
+  return pass.finish(text.source(), {blocks_of(request.target, tensors, c), kThreads, 1, c.shared_bytes()});
 }
 
 void emit(const Request& request, const Option& option, RecipeBuilder& builder) {
   const Config& c = option.config;
+  const auto make = request.problem.dtype == Type::f64 ? make_pass<double> : make_pass<float>;
+  if (c.sums_affine) {
+    const Parts parts = sums_of(request.target, rows_of(request).value(), c);
+    const StoredMoments sums = StoredMoments::buffer(builder, parts);
+    builder.add_main(make(request, c, {}, sums));
+    return emit_affine_gradients(request.problem, parts, sums, builder);
+  }
   const Ref statistics = c.affine.exists ? builder.buffer(statistics_bytes(request.problem)) : Ref();
-  builder.add_main((request.problem.dtype == Type::f64 ? make_pass<double> : make_pass<float>)(request, c, statistics));
+  builder.add_main(make(request, c, statistics, {}));
   if (!c.affine.exists) return;
   const Tensors inputs = inputs_to_measure(request, true);
   const StoredMoments sums = emit_measure(inputs, option.summing, std::nullopt, builder, statistics);
