@@ -19,9 +19,11 @@ WS_DEVICE void store_gradient(const Affine::Vector& to, int channel, Real sum) {
 /// From a channel's joint moments of the normalised x and dy, over all pixels.
 template <AffineForm F, class Real>
 WS_DEVICE void store_affine_gradients(const Affine& affine, int channel, const Moments<Real, Measure::joint>& moments) {
-  const auto pixels = Real(affine.pixels);
-  store_gradient<F>(affine.weight_gradient, channel, pixels * (moments.covariance() + moments.mean * moments.dy));
-  store_gradient<F>(affine.bias_gradient, channel, pixels * moments.dy);
+  const auto store = [&](const Affine::Vector& to, Real mean) {
+    store_gradient<F>(to, channel, Real(affine.pixels) * mean);
+  };
+  store(affine.weight_gradient, moments.covariance() + moments.mean * moments.dy);
+  store(affine.bias_gradient, moments.dy);
 }
 
 }  // namespace ws::norm
