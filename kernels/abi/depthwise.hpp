@@ -23,10 +23,9 @@ constexpr int kThreads = 128, kWgradThreads = 256;
 /// The window's rows that a thread holds at a time, and the inputs in each.
 WS_INLINE constexpr int rows_at_once(const Config& c) { return larger(c.rows, 1); }
 WS_INLINE constexpr i64 inputs_of(const Config& c) { return span_of<i64>(c.pixels, c.window, c.stride, c.dilation); }
-/// Whether that input of a row is no gap.
-WS_INLINE constexpr bool is_stored(const Config& c, int input) {
-  return !c.spreads || (c.phase + input) % c.upsample[2] == 0;
-}
+/// Of the stored inputs along w. The gaps between them are known when compiling, and cost nothing.
+WS_INLINE constexpr int spacing_of(const Config& c) { return c.spreads ? c.upsample[2] : 1; }
+WS_INLINE constexpr bool is_stored(const Config& c, int input) { return (c.phase + input) % spacing_of(c) == 0; }
 
 /// A piece is a run of pixels.
 struct RunWindows : Windows {

@@ -32,9 +32,7 @@ struct Tiling {
   }
 };
 
-/// The gaps along w are known when compiling, and cost nothing.
-i64 spacing_of(const Config& c) { return c.spreads ? c.upsample[2] : 1; }
-i64 stored_inputs(const Config& c) { return ceil_div(inputs_of(c), spacing_of(c)); }
+i64 stored_inputs(const Config& c) { return ceil_div<i64>(inputs_of(c), spacing_of(c)); }
 
 /// A thread's registers, roughly: its sums, and a row of inputs both as loaded and as widened.
 i64 registers(const Config& c) {
@@ -196,7 +194,7 @@ Found<Option> search_runs(const Request& request, const ImplicitGemm& gemm, int 
                 .rows = rows <= 3 ? int(rows) : 0,
                 .upsample = {int(gemm.axes[0].factor), int(gemm.axes[1].factor), int(w.factor)},
                 .spreads = gemm.resample == Resample::spread};
-  const auto spacing = int(spacing_of(config));
+  const int spacing = spacing_of(config);
   config.phase = int((w.origin % spacing + spacing) % spacing);
   std::vector<int> usual{1, 2, 4, 7, 8};
   if (spacing > 1 && spacing <= kMostPixels) usual = {spacing, 2 * spacing, 4 * spacing};
