@@ -31,7 +31,7 @@ TEST_F(BuiltInModel, ChoosesNearlyTheBestKernelForEachWorkloadRow) {
     const auto fastest = std::ranges::min_element(m.us, {}, [](const auto& timed) { return timed.second; });
     return resolve({m.problem, m.target}, fastest->first) && 2 * m.candidates().size() > m.us.size();
   };
-  EXPECT_GE(std::ranges::count_if(rows, replays), 440) << "of 462: collect again, as docs/model.md says";
+  EXPECT_GE(std::ranges::count_if(rows, replays), 440) << "of 457: collect again, as docs/model.md says";
   const Score s = score(rows, kQuickCandidates, rank);
   EXPECT_GE(s.first, 0.95);
   EXPECT_GE(s.worst_first, 0.7);
